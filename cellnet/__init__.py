@@ -1,0 +1,31 @@
+"""A MindSpore-style graph-mode data-parallel trainer on PyTorch.
+
+Names are loaded on first use, so that the command line starts without importing torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from cellnet._api import *  # noqa: F403
+
+from cellnet._messages import CellnetWarning as CellnetWarning
+
+_ROOMS = ("common", "communication", "compiler", "context", "models", "nn", "ops")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _ROOMS:
+        return importlib.import_module(f"cellnet.{name}")
+    if name == "__all__" or not name.startswith("_"):
+        api = importlib.import_module("cellnet._api")
+        if name == "__all__" or name in api.__all__:
+            globals()[name] = value = getattr(api, name)
+            return value
+    raise AttributeError(f"module 'cellnet' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_ROOMS, *__getattr__("__all__")})

@@ -1,0 +1,52 @@
+"""Spellings from MindSpore 0.x and 1.x, and settings that have no meaning here.
+
+Old names of classes and functions are aliases in the ``__init__`` of the package that had them.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+RENAMED_SETTINGS = {"mirror_mean": "gradients_mean"}
+
+#: These tune MindSpore's own compiler, memory pool or logs, and change no result.
+IGNORED_SETTINGS = frozenset({
+    "check_bprop", "compile_cache_path", "debug_level", "enable_auto_mixed_precision", "enable_compile_cache",
+    "enable_graph_kernel", "enable_loop_sink", "enable_mem_reuse", "enable_reduce_precision", "enable_sparse",
+    "enable_task_sink", "graph_kernel_flags", "inter_op_parallel_num", "jit_config", "jit_level", "jit_syntax_level",
+    "max_call_depth", "max_device_memory", "memory_optimize_level", "mempool_block_size", "pynative_synchronize",
+    "reserve_class_name_in_scope", "runtime_num_threads", "save_graphs", "save_graphs_path",
+    "variable_memory_max_size",
+})  # fmt: skip
+
+#: Parallel settings that are accepted at MindSpore's default value alone.
+DEFAULT_ONLY_PARALLEL_SETTINGS = {
+    "enable_parallel_optimizer": False,
+    "full_batch": False,
+    "gradient_fp32_sync": True,
+    "loss_repeated_mean": True,
+    "pipeline_stages": 1,
+}
+
+
+def pad_mode(value: Any) -> Any:
+    """``'SAME'`` is ``'same'``."""
+    return value.lower() if isinstance(value, str) else value
+
+
+def is_grad(init: Callable[..., None]) -> Callable[..., None]:
+    """``SoftmaxCrossEntropyWithLogits(is_grad=False, sparse=True)`` gives the batch mean."""
+
+    @functools.wraps(init)
+    def wrapper(self: Any, *args: Any, **kwargs: Any) -> None:
+        if "is_grad" in kwargs:
+            if kwargs.pop("is_grad") and kwargs.get("sparse"):
+                raise NotImplementedError(
+                    "SoftmaxCrossEntropyWithLogits: is_grad=True, which returned a gradient in place of the loss, "
+                    "is not implemented. Use is_grad=False, and value_and_grad for the gradient."
+                )
+            if kwargs.get("reduction") is None:
+                kwargs["reduction"] = "mean" if kwargs.get("sparse") else "none"
+        init(self, *args, **kwargs)
+
+    return wrapper

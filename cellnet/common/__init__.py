@@ -1,0 +1,9 @@
+"""Tensors, parameters, dtypes, initializers and the seed."""
+
+from cellnet.common import dtype, initializer
+from cellnet.common.dtype import *  # noqa: F403
+from cellnet.common.parameter import Parameter, ParameterTuple
+from cellnet.common.seed import get_seed, set_seed
+from cellnet.common.tensor import Tensor
+
+__all__ = ["Parameter", "ParameterTuple", "Tensor", "dtype", "get_seed", "initializer", "set_seed", *dtype.__all__]

@@ -1,0 +1,28 @@
+"""From Python and NumPy values to torch tensors on the context's device."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from cellnet import _torch_private, context
+from cellnet.common import _tracing
+from cellnet.common.dtype import pytype_to_dtype
+
+
+def copy_to_torch(value: Any, dtype: torch.dtype | None = None) -> torch.Tensor:
+    """A new tensor. An array keeps its dtype; Python floats give float32 and Python integers int64."""
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"A Tensor holds real numbers or booleans, but got {type(value).__name__} of {array.dtype}.")
+    if dtype is None:
+        from_python = array.dtype.kind == "f" and not isinstance(value, np.ndarray | np.generic)
+        dtype = torch.float32 if from_python else pytype_to_dtype(array.dtype)._torch
+    # torch takes neither negative strides nor the other byte order.
+    array = array.astype(array.dtype.newbyteorder("=").name, order="C")
+    if not _tracing.state.tracing:
+        return torch.from_numpy(array).to(context._device(), dtype)
+    # The constant becomes an input of the graph, already on its device. The clone keeps writes away from it.
+    with _torch_private.real_tensors():
+        constant = torch.from_numpy(array).to(context._device(), dtype)
+    return constant.clone()

@@ -1,0 +1,132 @@
+"""Parameters: named tensors that training updates in place."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from cellnet import _checks
+from cellnet.common import _tracing
+from cellnet.common.initializer import initializer
+from cellnet.common.tensor import Tensor, _unwrap, _wrap
+
+__all__ = ["Parameter", "ParameterTuple"]
+
+_UNNAMED = "Parameter"
+
+
+class Parameter(Tensor):
+    """A tensor whose value is state: a weight, a statistic or an optimizer's moment.
+
+    Its memory never moves, so a compiled step sees every `set_data` with no new compile.
+
+    Args:
+        default_input: The first value, which is copied.
+        name: By default, the attribute path at which a Cell holds it.
+        requires_grad: With False it is not trained.
+        layerwise_parallel: With True each rank keeps its own: it is neither broadcast nor reduced.
+        parallel_optimizer: Has no effect; every rank keeps the whole optimizer state.
+    """
+
+    # `_data` is `_storage` itself, except while a gradient with respect to this Parameter is being taken.
+    __slots__ = ("__dict__", "_storage")
+
+    def __init__(
+        self,
+        default_input: Any,
+        name: str | None = None,
+        requires_grad: bool = True,
+        layerwise_parallel: bool = False,
+        parallel_optimizer: bool = True,
+    ) -> None:
+        _tracing.refuse("creates a Parameter")
+        value = Tensor(default_input, torch.int32 if type(default_input) is int else None)
+        self._storage = self._data = value._data.detach().contiguous()
+        self.name = _UNNAMED if name is None else name
+        self.requires_grad = _checks.flag("Parameter", "requires_grad", requires_grad)
+        self.layerwise_parallel = _checks.flag("Parameter", "layerwise_parallel", layerwise_parallel)
+
+    def set_data(self, data: Any, slice_shape: bool = False) -> "Parameter":
+        """Overwrite the value with `data`, cast to this Parameter's dtype. A Python number fills it."""
+        _checks.only("set_data", "slice_shape", slice_shape, False)
+        if isinstance(data, int | float):
+            self._storage.fill_(data)
+            return self
+        value = _unwrap(data)
+        if value.shape != self._storage.shape and not value.numel() == self._storage.numel() == 1:
+            raise ValueError(
+                f"Parameter {self.name!r} has shape {self.shape}, but the new value has shape {tuple(value.shape)}. "
+                "Reshape the value, or build the layer with the size that it needs."
+            )
+        if value.is_floating_point() and not self._storage.is_floating_point():
+            raise TypeError(
+                f"Parameter {self.name!r} holds {self.dtype}, but the new value is floating. Cast it first."
+            )
+        self._storage.copy_(value.detach().reshape(self._storage.shape))
+        return self
+
+    @property
+    def data(self) -> "Parameter":
+        return self
+
+    @property
+    def default_input(self) -> "Parameter":
+        return self
+
+    @default_input.setter
+    def default_input(self, value: Any) -> None:
+        self.set_data(value)
+
+    def value(self) -> Tensor:
+        """The present value, which later updates leave alone."""
+        return _wrap(self._data.clone())
+
+    def clone(self, init: Any = "same") -> "Parameter":
+        """A new Parameter like this one, with the same values or those of the initializer `init`."""
+        value = self if isinstance(init, str) and init == "same" else initializer(init, self.shape, self.dtype)
+        return Parameter(value, self.name, self.requires_grad, self.layerwise_parallel)
+
+    def init_data(self) -> "Parameter":
+        """Return this Parameter, which has had its value from the start."""
+        return self
+
+    def __repr__(self) -> str:
+        return (
+            f"Parameter (name={self.name}, shape={self.shape}, dtype={self.dtype}, requires_grad={self.requires_grad})"
+        )
+
+    __str__ = __repr__
+
+
+class ParameterTuple(tuple[Parameter, ...]):
+    """A tuple of Parameters. A Cell that holds one owns its members under their own names."""
+
+    def __new__(cls, iterable: Iterable[Parameter] = ()) -> "ParameterTuple":
+        members = tuple(iterable)
+        for member in members:
+            if not isinstance(member, Parameter):
+                raise TypeError(f"A ParameterTuple holds Parameters, but got {type(member).__name__}.")
+        return super().__new__(cls, members)
+
+    def clone(self, prefix: str, init: Any = "same") -> "ParameterTuple":
+        """Clones of the members, each named ``<prefix>.<name>``."""
+        clones = ParameterTuple(member.clone(init) for member in self)
+        for clone in clones:
+            clone.name = f"{prefix}.{clone.name}"
+        return clones
+
+
+@contextmanager
+def _differentiable(parameters: Sequence[Parameter]) -> Iterator[None]:
+    """In this block, torch's autograd records what is computed from the trainable ones of `parameters`."""
+    tracked = []
+    try:
+        for parameter in parameters:
+            if parameter.requires_grad and parameter._data.is_floating_point() and not parameter._data.requires_grad:
+                tracked.append(parameter)
+                parameter._data = parameter._storage.detach().requires_grad_()
+        yield
+    finally:
+        for parameter in tracked:
+            parameter._data = parameter._storage

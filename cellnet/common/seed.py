@@ -1,0 +1,45 @@
+"""The seed, and the random stream that initializers draw from."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+from cellnet import _checks
+
+__all__ = ["get_seed", "set_seed"]
+
+_seed: int | None = None
+_generator = np.random.default_rng()
+
+
+def set_seed(seed: int) -> None:
+    """Seed the initializers, and the global streams of Python, NumPy and torch."""
+    global _seed, _generator
+    _seed = _checks.integer("set_seed", "seed", seed, minimum=0)
+    _generator = np.random.default_rng(_seed)
+    random.seed(_seed)
+    np.random.seed(_seed % 2**32)
+    torch.manual_seed(_seed % 2**64)
+
+
+def get_seed() -> int | None:
+    """The last value given to `set_seed`, if any."""
+    return _seed
+
+
+def _weight_generator() -> np.random.Generator:
+    return _generator
+
+
+@contextmanager
+def _weights_from(seed: int | None) -> Iterator[None]:
+    """In this block initializers draw from a stream of their own: that of `seed`, the global seed or 0."""
+    global _generator
+    outer, _generator = _generator, np.random.default_rng((_seed or 0) if seed is None else seed)
+    try:
+        yield
+    finally:
+        _generator = outer

@@ -1,0 +1,161 @@
+"""Joining the job and leaving it."""
+
+import atexit
+import json
+import os
+import socket
+import sys
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from cellnet import _failure, _launcher, context
+from cellnet._launcher import Placement
+from cellnet.communication import _rendezvous, _world
+from cellnet.communication._communicator import Communicator
+from cellnet.communication._watchdog import GRACE_SECONDS, Watchdog
+
+_watchdog: Watchdog | None = None
+_owns_process_group = False
+
+
+def join() -> None:
+    global _owns_process_group
+    if _watchdog is not None:
+        raise RuntimeError("This rank has left its job with release() and cannot join again. Call release() last.")
+    placement = _launcher.discover()
+    device = context._device()
+    mpi = _rendezvous.start_mpi(placement) if placement.uses_mpi and placement.size > 1 else None
+    _set_transport_defaults(placement)
+    store: dist.Store = dist.HashStore()
+    if placement.size > 1:
+        _failure.install(placement.rank)
+        _failure.listeners.append(lambda how: _abort_mpi_at_exit(mpi))
+        server = _rendezvous.open_store(placement, mpi)
+        store = dist.PrefixStore(f"cellnet/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", server)
+        _start_watchdog(placement, store, server.host)
+        neighbours = _meet_neighbours(placement, store, device)
+        _share_cores(neighbours)
+        _check_gpus(placement, neighbours)
+    _owns_process_group = not dist.is_initialized()
+    if _owns_process_group:
+        dist.init_process_group(
+            "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo",
+            store=store,
+            rank=placement.rank,
+            world_size=placement.size,
+            timeout=_rendezvous.TIMEOUT,
+            # With this NCCL's communicator is made now, and not inside a capture.
+            device_id=device if device.type == "cuda" else None,
+        )
+    order = torch.zeros(1, device=device)
+    _world.groups[_world.WORLD] = Communicator(
+        _world.WORLD,
+        placement.rank,
+        placement.size,
+        placement.local_rank,
+        placement.local_size,
+        dist.group.WORLD,
+        mpi,
+        order,
+    )
+    _world.begun[_world.WORLD] += 0
+    context._settings.placement = placement
+    atexit.register(_at_exit, os.getpid(), lingers=placement.rank == 0 or mpi is not None)
+
+
+def leave() -> None:
+    if not _world.groups:
+        return
+    if _watchdog is not None:
+        _watchdog.say_leaving()
+    if context._device().type == "cuda":
+        torch.cuda.synchronize()
+    for action in _world.before_release:
+        action()
+    _world.groups.clear()
+    context._settings.placement = None
+    if _owns_process_group and dist.is_initialized():
+        dist.destroy_process_group()
+
+
+def _at_exit(process_id: int, lingers: bool) -> None:
+    if os.getpid() != process_id:
+        return
+    if _watchdog is not None and _failure.has_failed():
+        # The launcher kills the others once this rank ends, and they may have something to say first.
+        _watchdog.wait_for_others(GRACE_SECONDS - 1)
+        if context._device().type == "cuda":
+            sys.stdout.flush()
+            os._exit(_failure.status())  # NCCL's destructors would wait for collectives that never finish.
+        return
+    leave()
+    # Rank 0 passes on the news of the others. MPI_Finalize would wait for them as well, but could not be woken.
+    if _watchdog is not None and lingers:
+        sys.stdout.flush()
+        _watchdog.wait_for_others()
+
+
+def _abort_mpi_at_exit(mpi: Any) -> None:
+    if mpi is not None:
+        from mpi4py.run import set_abort_status
+
+        set_abort_status(_failure.status())
+
+
+def _set_transport_defaults(placement: Placement) -> None:
+    if placement.on_one_host:
+        loopback = "lo0" if sys.platform == "darwin" else "lo"
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", loopback)
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", loopback)
+    # Registering a captured collective's buffers needs all ranks to capture at once, but one may retrace alone.
+    os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
+
+
+def _start_watchdog(placement: Placement, store: dist.Store, host: str) -> None:
+    global _watchdog
+    peers = {}
+    if placement.rank == 0:
+        with _rendezvous.listen(placement) as listener:
+            listener.settimeout(_rendezvous.TIMEOUT.total_seconds())
+            store.set("watchdog", str(listener.getsockname()[1]))
+            while len(peers) < placement.size - 1:
+                peer, _ = listener.accept()
+                peers[int.from_bytes(peer.recv(4, socket.MSG_WAITALL))] = peer
+    else:
+        address = _rendezvous.LOOPBACK if placement.on_one_host else host
+        peers[0] = socket.create_connection((address, int(store.get("watchdog"))))
+        peers[0].sendall(placement.rank.to_bytes(4))
+    _watchdog = Watchdog(placement.rank, placement.size, peers)
+    _failure.listeners.append(_watchdog.say_failed)
+
+
+def _meet_neighbours(placement: Placement, store: dist.Store, device: torch.device) -> list[dict[str, Any]]:
+    """The cores and the GPU of each rank on this host, this rank's first."""
+    gpu = str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
+    # NCCL takes ranks with different NCCL_HOSTIDs for different hosts, which lets tests share a GPU.
+    mine = {
+        "host": socket.gethostname(),
+        "cores": _launcher.cores(),
+        "gpu": gpu and [gpu, os.environ.get("NCCL_HOSTID")],
+    }
+    store.set(f"rank/{placement.rank}", json.dumps(mine))
+    others = store.multi_get([f"rank/{rank}" for rank in range(placement.size) if rank != placement.rank])
+    return [mine, *(other for other in map(json.loads, others) if other["host"] == mine["host"])]
+
+
+def _share_cores(neighbours: list[dict[str, Any]]) -> None:
+    if "OMP_NUM_THREADS" not in os.environ:
+        cores = set(neighbours[0]["cores"])
+        sharers = sum(not cores.isdisjoint(neighbour["cores"]) for neighbour in neighbours)
+        torch.set_num_threads(max(1, min(torch.get_num_threads(), len(cores) // sharers)))
+
+
+def _check_gpus(placement: Placement, neighbours: list[dict[str, Any]]) -> None:
+    gpus = [neighbour["gpu"] for neighbour in neighbours]
+    if gpus[0] and gpus.count(gpus[0]) > 1 and os.environ.get("NCCL_MULTI_RANK_GPU_ENABLE") != "1":
+        raise RuntimeError(
+            f"This host has {placement.local_size} ranks and {torch.cuda.device_count()} GPU(s), but NCCL needs a GPU "
+            "for each rank. Start fewer ranks, or set CELLNET_DEVICE=cpu."
+        )

@@ -1,0 +1,87 @@
+"""How the ranks of a job find each other: a key-value store that rank 0 serves."""
+
+import os
+import re
+import socket
+import zlib
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+import torch.distributed as dist
+
+from cellnet._launcher import Placement
+
+LOOPBACK = "127.0.0.1"
+TIMEOUT = timedelta(minutes=30)
+
+
+def start_mpi(placement: Placement) -> Any:
+    """A communicator of all ranks that is ours alone."""
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise RuntimeError(
+            f"{placement.launcher} started this job, but mpi4py cannot load its library: "
+            f"{str(error).splitlines()[0]}. Set MPI4PY_LIBMPI to the path of that libmpi, or start with torchrun."
+        ) from None
+    if MPI.COMM_WORLD.size != placement.size:
+        raise RuntimeError(
+            f"{placement.launcher} started {placement.size} ranks, but mpi4py loaded {MPI.get_vendor()[0]}, which "
+            f"sees {MPI.COMM_WORLD.size}. Use that library's mpirun, or set MPI4PY_LIBMPI to this launcher's libmpi."
+        )
+    return MPI.COMM_WORLD.Dup()
+
+
+def listen(placement: Placement, port: int = 0) -> socket.socket:
+    """A listening socket, which a job on one host keeps to loopback."""
+    try:
+        return socket.create_server((LOOPBACK if placement.on_one_host else "", port), backlog=placement.size + 16)
+    except OSError as error:
+        raise RuntimeError(
+            f"Rank 0 cannot listen on port {port}: {os.strerror(error.errno or 0)}. Set MASTER_PORT to a free port."
+        ) from None
+
+
+def open_store(placement: Placement, mpi: Any) -> dist.TCPStore:
+    host, port = _agreed_address(placement, os.environ)
+    # torchrun's agent serves the store, and keeps it when it restarts its ranks.
+    serves = placement.rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
+    if placement.on_one_host and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True":
+        host = LOOPBACK
+    if mpi is None and (host is None or port is None):
+        raise RuntimeError(
+            f"The ranks that {placement.launcher} started cannot find each other. "
+            "Set MASTER_ADDR to rank 0's host and MASTER_PORT to a free port on it."
+        )
+    listener = listen(placement, port or 0) if serves else None
+    if mpi is not None:
+        host, port = mpi.bcast((host or socket.gethostname(), listener.getsockname()[1] if listener else port))
+    assert host is not None and port is not None
+    return dist.TCPStore(
+        host,
+        port,
+        is_master=serves,
+        timeout=TIMEOUT,
+        wait_for_workers=False,
+        master_listen_fd=listener.detach() if listener else None,
+    )
+
+
+def _agreed_address(placement: Placement, environ: Mapping[str, str]) -> tuple[str | None, int | None]:
+    """The store's host and port, as far as the environment tells them."""
+    host, port = environ.get("MASTER_ADDR") or None, environ.get("MASTER_PORT") or None
+    if port is not None and not (port.isdecimal() and 0 < int(port) < 2**16):
+        raise ValueError(f"MASTER_PORT must be a number from 1 to 65535, but it is {port!r}.")
+    if placement.launcher == "srun":
+        # srun gives the ranks no channel, so each derives the same address from the job step.
+        host = host or _first_host(environ.get("SLURM_STEP_NODELIST", ""))
+        step = f"{environ.get('SLURM_JOB_ID')}.{environ.get('SLURM_STEP_ID')}"
+        # Below Linux's range for outgoing connections.
+        port = port or str(20000 + zlib.crc32(step.encode()) % 12000)
+    return host, None if port is None else int(port)
+
+
+def _first_host(hosts: str) -> str | None:
+    """``node03`` for Slurm's ``node[03-05,9],other``."""
+    return re.sub(r"\[(\d+)[^\]]*\]", r"\1", hosts).split(",")[0] or None

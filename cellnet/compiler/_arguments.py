@@ -1,0 +1,107 @@
+"""Splits a call's arguments into the tensors, which a graph takes, and the rest, which selects the graph."""
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from cellnet.common import Parameter, Tensor
+from cellnet.common.tensor import _unwrap, _wrap
+from cellnet.compiler._places import PLAIN
+
+
+class _ByIdentity:
+    """An argument that is state, such as a Cell or a Parameter."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _ByIdentity) and other.value is self.value
+
+    def __str__(self) -> str:
+        return f"a {type(self.value).__name__}"
+
+
+def split(value: Any, tensors: list[torch.Tensor]) -> Hashable:
+    """The key of `value`. Its tensors are appended to `tensors`."""
+    kind = type(value)
+    if kind is Tensor or kind is torch.Tensor:
+        data = value._data if kind is Tensor else value.detach()
+        tensors.append(data.contiguous())
+        return kind, data.shape, data.dtype, data.device
+    if kind is dict:
+        return kind, tuple(value), *[split(item, tensors) for item in value.values()]
+    if _is_sequence(value):
+        return kind, *[split(item, tensors) for item in value]
+    return (kind, repr(value)) if isinstance(value, PLAIN) else _ByIdentity(value)
+
+
+def replace_tensors(value: Any, tensors: Iterator[torch.Tensor]) -> Any:
+    """`value` with `tensors` in the places where `split` found its own."""
+
+    def replace(leaf: Any) -> Any:
+        if type(leaf) is Tensor:
+            return _wrap(next(tensors))
+        return next(tensors) if type(leaf) is torch.Tensor else leaf
+
+    return map_leaves(replace, value)
+
+
+def arrays_to_tensors(value: Any) -> Any:
+    """`value` with a Tensor for each NumPy array. A container that holds none stays the same object."""
+    if type(value) is Tensor or type(value) is Parameter:
+        return value
+    if isinstance(value, np.ndarray):
+        return _wrap(_unwrap(value))
+    if type(value) is dict or _is_sequence(value):
+        items = list(value.values() if type(value) is dict else value)
+        converted = [arrays_to_tensors(item) for item in items]
+        if any(new is not old for new, old in zip(converted, items, strict=True)):
+            return _rebuild(value, converted)
+    return value
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    """Apply `function` to all that is in `value`'s tuples, lists and dicts."""
+    if type(value) is dict or _is_sequence(value):
+        return _rebuild(
+            value, [map_leaves(function, item) for item in (value.values() if type(value) is dict else value)]
+        )
+    return function(value)
+
+
+def describe_change(old: Any, new: Any) -> tuple[str, str]:
+    """The name of the first argument in which the keys of two calls differ, and a description of how."""
+    (_, (_, *old_positional), (_, old_names, *old_named)), (_, (_, *positional), (_, names, *named)) = old, new
+    if len(old_positional) == len(positional) and old_names == names:
+        labels = [*range(len(positional)), *names]
+        for label, before, after in zip(labels, old_positional + old_named, positional + named, strict=True):
+            if before != after:
+                return f"argument {label}", f"argument {label} changed from {_show(before)} to {_show(after)}"
+    return "arguments", "the number or the names of the arguments changed"
+
+
+def _is_sequence(value: Any) -> bool:
+    return type(value) is tuple or type(value) is list or (isinstance(value, tuple) and hasattr(value, "_make"))
+
+
+def _rebuild(like: Any, items: list[Any]) -> Any:
+    if type(like) is dict:
+        return dict(zip(like, items, strict=True))
+    return like._make(items) if hasattr(like, "_make") else type(like)(items)
+
+
+def _show(key: Any) -> str:
+    if isinstance(key, _ByIdentity):
+        return str(key)
+    kind, *rest = key
+    if kind is Tensor or kind is torch.Tensor:
+        return f"shape {tuple(rest[0])} of {str(rest[1]).removeprefix('torch.')} on {rest[2]}"
+    if issubclass(kind, PLAIN):
+        return rest[0]
+    return f"({', '.join(map(_show, rest[1:] if kind is dict else rest))})"

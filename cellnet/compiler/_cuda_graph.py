@@ -1,0 +1,64 @@
+"""Replays a compiled graph, its NCCL collectives included, as one CUDA graph."""
+
+import weakref
+from collections.abc import Sequence
+
+import torch
+
+from cellnet.communication import _world
+from cellnet.compiler._backend import Runner
+
+# The first call has built the kernels. One more lets cuBLAS and cuDNN finish their set-up outside the capture.
+_WARM_UP_CALLS = 1
+_captured: "weakref.WeakSet[CudaGraph]" = weakref.WeakSet()
+
+
+class CudaGraph:
+    """A runner whose first `moving` inputs may be anywhere in memory, while the others stay where they are."""
+
+    def __init__(self, runner: Runner, moving: int) -> None:
+        self.replays = 0
+        self._runner, self._moving = runner, moving
+        self._calls = 0
+        self._graph: torch.cuda.CUDAGraph | None = None
+        self._buffers: list[torch.Tensor] = []
+        self._outputs: Sequence[torch.Tensor] = ()
+        self._collectives = _world.Tally()
+
+    def __call__(self, *inputs: torch.Tensor) -> Sequence[torch.Tensor]:
+        self._calls += 1
+        if self._calls <= _WARM_UP_CALLS:
+            return self._runner(*inputs)
+        graph = self._graph or self._capture(inputs)
+        for buffer, value in zip(self._buffers, inputs, strict=False):
+            buffer.copy_(value)
+        _world.announce(self._collectives)
+        graph.replay()
+        self.replays += 1
+        # The next replay overwrites the outputs.
+        return [output.clone() for output in self._outputs]
+
+    def _capture(self, inputs: Sequence[torch.Tensor]) -> torch.cuda.CUDAGraph:
+        """Record the kernels. None of them runs, so the state is left as it is."""
+        self._buffers = [value.clone() for value in inputs[: self._moving]]
+        graph = torch.cuda.CUDAGraph()
+        # In the default mode, a CUDA call by NCCL's watchdog thread would spoil the capture.
+        with _world.deferred() as self._collectives, torch.cuda.graph(graph, capture_error_mode="thread_local"):
+            self._outputs = self._runner(*self._buffers, *inputs[self._moving :])
+        self._graph = graph
+        _captured.add(self)
+        return graph
+
+    def _free(self) -> None:
+        if self._graph is not None:
+            self._graph.reset()
+        self._graph, self._buffers, self._outputs = None, [], ()
+
+
+def _free_all() -> None:
+    """NCCL waits for ever to destroy a communicator that a live graph has captured."""
+    for graph in list(_captured):
+        graph._free()
+
+
+_world.before_release.append(_free_all)

@@ -1,0 +1,260 @@
+"""`jit`: the cache of a function's graphs, and the decision of how each call runs."""
+
+import functools
+import inspect
+import os
+import weakref
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from types import CodeType, MethodType
+from typing import Any
+
+import torch
+
+from cellnet import _checks, _messages, context
+from cellnet.common import _tracing
+from cellnet.compiler import _arguments, _trace
+from cellnet.compiler._cuda_graph import CudaGraph
+from cellnet.compiler._program import Program
+from cellnet.compiler._reach import Opaque
+from cellnet.compiler._trace import Refusal
+
+_DEFAULT_MAX_TRACES = 8
+# So many retraces in a row for one cause are more than a last short batch and a switch to evaluation explain.
+_RUN_OF_RETRACES = 3
+#: The attribute in which an object keeps the graphs of its methods, so that they die with it.
+CACHES = "_cellnet_graphs"
+
+# By code: how many of the functions or Cells that share it were traced and then never called again.
+_used_once: "weakref.WeakKeyDictionary[CodeType, int]" = weakref.WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class JitStats:
+    """What graph mode has done for one Cell or function."""
+
+    #: Calls that were traced, whether or not that gave a graph.
+    traces: int
+    #: The graphs, as traced.
+    graphs: tuple[torch.fx.GraphModule, ...]
+    #: How many of them ``torch.compile`` has built.
+    compiled: int
+    #: Calls that ran op by op.
+    op_by_op_calls: int
+    #: Calls that were the replay of a CUDA graph.
+    cuda_graph_replays: int
+
+
+class GraphCache:
+    """The graphs of one function, or of one object's method.
+
+    Args:
+        name: What warnings call it.
+        source: The program's own function, which `run` calls in the end.
+    """
+
+    def __init__(self, name: str, source: Callable[..., Any]) -> None:
+        self._name = name
+        self._code: CodeType | None = getattr(inspect.unwrap(source), "__code__", None)
+        self._entries: dict[Hashable, list[Program | Refusal]] = {}
+        self._last: tuple[Hashable, Program | Refusal] | None = None
+        self._causes: list[str] = []
+        self._warned: set[Hashable] = set()
+        self._calls = self._traces = self._op_by_op_calls = 0
+
+    def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """``function(*args, **kwargs)``, through a graph where one can be had."""
+        tensors: list[torch.Tensor] = []
+        key = _arguments.split((args, kwargs), tensors), context._settings.compile, context._settings.device
+        self._calls += 1
+        if self._calls == 2 and self._code is not None:
+            _used_once[self._code] = 0
+        for entry in self._entries.get(key, ()):
+            if entry.guards.hold():
+                self._last = key, entry
+                return entry(tensors) if isinstance(entry, Program) else self._op_by_op(function, args, kwargs)
+        if not self._may_trace(key):
+            return self._op_by_op(function, args, kwargs)
+        self._traces += 1
+        outcome = _trace.trace(function, (args, kwargs), tensors)
+        if isinstance(outcome, Refusal):
+            return self._fall_back(key, outcome, function, args, kwargs)
+        program = Program(outcome, context._settings.compile)
+        self._add(key, program)
+        return program(tensors)
+
+    def stats(self) -> JitStats:
+        programs = [entry for entries in self._entries.values() for entry in entries if isinstance(entry, Program)]
+        return JitStats(
+            traces=self._traces,
+            graphs=tuple(program.graph.module for program in programs),
+            compiled=sum(program.compiled for program in programs),
+            op_by_op_calls=self._op_by_op_calls,
+            cuda_graph_replays=sum(p.runner.replays for p in programs if isinstance(p.runner, CudaGraph)),
+        )
+
+    def _add(self, key: Hashable, entry: Program | Refusal) -> None:
+        self._entries.setdefault(key, []).append(entry)
+        self._last = key, entry
+
+    def _op_by_op(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self._op_by_op_calls += 1
+        with _tracing.scope():
+            return function(*args, **kwargs)
+
+    def _fall_back(
+        self,
+        key: Hashable,
+        refusal: Refusal,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Any:
+        try:
+            result = self._op_by_op(function, args, kwargs)
+        except BaseException:
+            self._traces -= 1  # A call that fails must not use up the limit.
+            raise
+        if not refusal.set_up_only:
+            refusal.guards.forget_changed()
+            self._add(key, refusal)
+            self._warn_once(
+                (refusal.line, refusal.reason),
+                f"{self._name} runs op by op, which is slower, because {refusal.line or 'it'} {refusal.reason}. "
+                "To have it compiled, do that outside and pass tensors in or out.",
+            )
+        return result
+
+    def _may_trace(self, key: Any) -> bool:
+        limit = _max_traces()
+        if self._calls == 1 and self._code is not None:
+            _used_once[self._code] = count = _used_once.get(self._code, 0) + 1
+            if count == limit + 1:
+                _messages.warn(
+                    f"{self._name} has been built anew for each of {limit} calls, so further copies run op by op on "
+                    "their first call. Build it once, outside the loop."
+                )
+            return count <= limit
+        cause, change = self._what_changed(key)
+        if self._traces >= limit:
+            self._warn_once(
+                "limit",
+                f"{self._name} has been traced {limit} times, so new variants run op by op. This time {change}. "
+                "Pass changing values as tensors, pad batches to a few shapes, or raise CELLNET_MAX_TRACES.",
+            )
+            return False
+        self._causes.append(cause)
+        if self._causes[-_RUN_OF_RETRACES:] == [cause] * _RUN_OF_RETRACES:
+            self._warn_once(
+                "retraces",
+                f"{self._name} is being traced and compiled again and again. This time {change}. "
+                "Pass changing values as tensors or keep them in a Parameter, and pad batches to a few shapes.",
+            )
+        return True
+
+    def _what_changed(self, key: Any) -> tuple[str, str]:
+        if self._last is None:
+            return f"call {self._calls}", "it changed its own state"
+        last_key: Any
+        last_key, last_entry = self._last
+        if last_key[0] != key[0]:
+            return _arguments.describe_change(last_key[0], key[0])
+        return last_entry.guards.first_change() or ("context", "the context changed")
+
+    def _warn_once(self, topic: Hashable, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            _messages.warn(message)
+
+
+class Caches(dict[Hashable, GraphCache], Opaque):
+    """An object's graph caches. A copy of the object starts with none."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Caches, ()
+
+
+def cache_for(owner: Any, key: Hashable, name: str, source: Callable[..., Any]) -> GraphCache:
+    """The cache that `owner` keeps under `key`."""
+    caches = vars(owner).get(CACHES)
+    if caches is None:
+        caches = vars(owner)[CACHES] = Caches()
+    # A shallow copy of the owner shares the dict, but must not share the graphs.
+    cache = caches.get((id(owner), key))
+    if cache is None:
+        cache = caches[id(owner), key] = GraphCache(name, source)
+    return cache
+
+
+class _Jitted:
+    """A function or method under `jit`."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        vars(self)[CACHES] = Caches()
+        self.__wrapped__ = function
+        self.name = getattr(function, "__qualname__", type(function).__name__)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._call(self, self.__wrapped__, args, kwargs)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        return MethodType(self._as_method, instance)
+
+    def _as_method(self, instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call(instance, MethodType(self.__wrapped__, instance), args, kwargs)
+
+    def _call(self, owner: Any, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        args, kwargs = _arguments.arrays_to_tensors((args, kwargs))
+        if _tracing.state.inline:
+            return function(*args, **kwargs)
+        return cache_for(owner, self, self.name, self.__wrapped__).run(function, args, kwargs)
+
+
+def jit(
+    function: Callable[..., Any] | None = None,
+    *,
+    capture_mode: str = "ast",
+    jit_level: str = "O0",
+    dynamic: int = 0,
+    fullgraph: bool = False,
+    backend: str = "",
+) -> Any:
+    """Run a function or method as one compiled graph, in PyNative mode too.
+
+    It is traced once for each set of tensor shapes and other arguments, and again when a Python value that it reads
+    has changed. The Parameters that it touches are updated in place. `capture_mode`, `jit_level`, `dynamic`,
+    `fullgraph` and `backend` tune MindSpore's compiler and change no result; they have no effect here.
+
+    >>> from cellnet import Tensor
+    >>> @jit
+    ... def norm(x):
+    ...     return (x * x).sum() ** 0.5
+    >>> norm(Tensor([3.0, 4.0])).item()
+    5.0
+    """
+    if function is None:
+        return jit
+    if not callable(function):
+        raise TypeError(f"jit takes a function, but got {function!r}.")
+    return _Jitted(function)
+
+
+def stats(target: Any) -> JitStats:
+    """How the calls of a Cell or of a `jit` function have run so far."""
+    owner = target.__self__ if isinstance(target, MethodType) else target
+    parts = [cache.stats() for (holder, _), cache in vars(owner).get(CACHES, {}).items() if holder == id(owner)]
+    return JitStats(
+        traces=sum(part.traces for part in parts),
+        graphs=tuple(graph for part in parts for graph in part.graphs),
+        compiled=sum(part.compiled for part in parts),
+        op_by_op_calls=sum(part.op_by_op_calls for part in parts),
+        cuda_graph_replays=sum(part.cuda_graph_replays for part in parts),
+    )
+
+
+def _max_traces() -> int:
+    text = os.environ.get("CELLNET_MAX_TRACES") or str(_DEFAULT_MAX_TRACES)
+    return _checks.integer("The environment", "CELLNET_MAX_TRACES", int(text) if text.isdecimal() else text)

@@ -1,0 +1,184 @@
+"""Turns one call of a function into a graph, or finds why it cannot be one."""
+
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from cellnet import _torch_private
+from cellnet.common import Parameter, Tensor, Type, _tracing
+from cellnet.common._tracing import RunFirst, Untraceable
+from cellnet.compiler import _arguments
+from cellnet.compiler._guards import Guards
+from cellnet.compiler._observer import Observer, user_line
+from cellnet.compiler._places import PLAIN, Slot, Whole
+from cellnet.compiler._reach import Reach
+
+
+@dataclass
+class Graph:
+    """A traced call. `module` takes the call's tensors, then those in `slots`, then `state`."""
+
+    module: torch.fx.GraphModule
+    guards: Guards
+    #: Places whose tensor the program may replace between calls.
+    slots: list[Slot]
+    #: Tensors that stay at one address, such as Parameters. The graph may write to them.
+    state: list[torch.Tensor]
+    #: The function's result, with stand-ins where the graph's outputs go.
+    result: Any
+
+
+@dataclass
+class Refusal:
+    """A call that must run op by op."""
+
+    guards: Guards
+    #: ``file:line``, where it is known.
+    line: str | None
+    reason: str
+    #: The function only filled places that were empty, so its next call may well be traceable.
+    set_up_only: bool = False
+
+
+@dataclass
+class _Call:
+    function: Callable[..., Any]
+    #: Positional and keyword arguments.
+    arguments: tuple[tuple[Any, ...], dict[str, Any]]
+    tensors: list[torch.Tensor]
+    suspect: str | None = None
+    reach: Reach = field(default_factory=Reach)
+    result: Any = None
+    set_up_only: bool = False
+    culprit: str | None = None
+
+
+def trace(function: Callable[..., Any], arguments: tuple[Any, Any], tensors: list[torch.Tensor]) -> Graph | Refusal:
+    """Trace ``function(*arguments[0], **arguments[1])``, whose tensors are `tensors`. It leaves no side effect."""
+    while True:
+        call = _Call(function, arguments, tensors)
+        try:
+            return _attempt(call)
+        except RunFirst as request:
+            action = request.action
+        action()
+
+
+def _attempt(call: _Call) -> Graph | Refusal:
+    try:
+        module, changes = _record(call)
+    except (Untraceable, Exception) as error:
+        # A mistake in the program comes back from the op-by-op run, with no frame of the tracer in its traceback.
+        reason = str(error) if isinstance(error, Untraceable) else f"cannot be traced ({_first_line(error)})"
+        return Refusal(Guards(call.reach, []), user_line(traceback.walk_tb(error.__traceback__)), reason)
+    if not changes:
+        return _lift(module, call)
+    first = changes[0]
+    reason = (first.reason if isinstance(first, Whole) else Whole.reason).format(first.label)
+    if call.set_up_only:
+        return Refusal(Guards(call.reach, []), None, reason, set_up_only=True)
+    again = _Call(call.function, call.arguments, call.tensors, suspect=first.label)
+    _record(again)
+    return Refusal(Guards(call.reach, []), again.culprit, reason)
+
+
+def _record(call: _Call) -> tuple[torch.fx.GraphModule, list[Slot | Whole]]:
+    """The graph, and the places that tracing it changed. They are changed back."""
+
+    def flat(*fakes: torch.Tensor) -> list[torch.Tensor]:
+        counts = list(map(_torch_private.write_count, fakes))
+        result = _run_observed(call, *_arguments.replace_tensors(call.arguments, iter(fakes)))
+        if counts != list(map(_torch_private.write_count, fakes)):
+            raise Untraceable("writes to a tensor argument")
+        return _outputs(call, result)
+
+    # Each example is an object of its own, even where one tensor was passed twice.
+    examples = [torch.empty(data.shape, dtype=data.dtype, device=data.device) for data in call.tensors]
+    try:
+        with torch.no_grad(), torch.autograd.set_multithreading_enabled(False), _tracing.scope(tracing=True):
+            module = _torch_private.trace_on_fake_tensors(flat, examples)
+        changes = call.reach.changes()
+        call.set_up_only = all(place.was_unset() for place in changes)
+        return module, changes
+    finally:
+        call.reach.undo()
+
+
+def _run_observed(call: _Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    call.reach.add_root(call.function, "self")
+    for position, value in [*enumerate(args), *kwargs.items()]:
+        call.reach.add_root(value, f"argument {position}")
+    observer = Observer(call.reach, call.suspect)
+    with observer.watching():
+        result = call.function(*args, **kwargs)
+    call.culprit = observer.culprit
+    return result
+
+
+def _outputs(call: _Call, result: Any) -> list[torch.Tensor]:
+    outputs: list[torch.Tensor] = []
+
+    def take(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor | torch.Tensor):
+            # The copy keeps a result apart from the state that later steps update. The compiler drops needless ones.
+            outputs.append((leaf._data if isinstance(leaf, Tensor) else leaf).detach().clone())
+            return _STAND_IN if isinstance(leaf, Tensor) else _STAND_IN._data
+        if not isinstance(leaf, (*PLAIN, Type)):
+            raise Untraceable(f"returns a {type(leaf).__name__}, where a graph has tensors, tuples, lists and dicts")
+        return leaf
+
+    call.result = _arguments.map_leaves(take, result)
+    return outputs
+
+
+_STAND_IN = Tensor(0)
+
+
+def _lift(module: torch.fx.GraphModule, call: _Call) -> Graph:
+    """Make every real tensor that the trace touched an input of the graph."""
+    graph = module.graph
+    readers: dict[int, list[torch.fx.Node]] = {}
+    tensors: dict[int, torch.Tensor] = {}
+    for node in graph.find_nodes(op="get_attr"):
+        value = getattr(module, node.target)
+        if isinstance(value, torch.Tensor):
+            readers.setdefault(id(value), []).append(node)
+            tensors[id(value)] = value
+    replaceable = _replaceable_tensors(call.reach)
+    from_slots = [key for key in tensors if key in replaceable]
+    fixed = [key for key in tensors if key not in replaceable]
+    body = next(node for node in graph.nodes if node.op != "placeholder")
+    with graph.inserting_before(body):
+        inputs = {key: graph.placeholder(f"state{n}") for n, key in enumerate(from_slots + fixed)}
+    for key, placeholder in inputs.items():
+        placeholder.meta = dict(readers[key][0].meta)
+        for node in readers[key]:
+            node.replace_all_uses_with(placeholder)
+            graph.erase_node(node)
+    graph.set_codegen(torch.fx.graph.CodeGen())
+    guards = Guards(call.reach, list(replaceable.values()))
+    slots, state = [replaceable[key] for key in from_slots], [tensors[key] for key in fixed]
+    return Graph(torch.fx.GraphModule(module, graph), guards, slots, state, call.result)
+
+
+def _replaceable_tensors(reach: Reach) -> dict[int, Slot]:
+    """The slots whose tensor is plain data: the only way to it, and never written. Keyed by that tensor's id."""
+    held = [
+        (slot.value._data if isinstance(slot.value, Tensor) else slot.value, slot)
+        for slot in reach.slots
+        if isinstance(slot.value, Tensor | torch.Tensor) and not isinstance(slot.value, Parameter | torch.nn.Parameter)
+    ]
+    ways = Counter(id(data) for data, _ in held)
+    return {
+        id(data): slot
+        for data, slot in held
+        if ways[id(data)] == 1 and reach.write_counts[id(data)] == _torch_private.write_count(data)
+    }
+
+
+def _first_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".splitlines()[0]

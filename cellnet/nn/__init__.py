@@ -1,0 +1,10 @@
+"""Cells: layers, losses, optimizers, and the wrappers that make a train step of them."""
+
+from cellnet.nn import cell, layer, loss, optim, wrap
+from cellnet.nn.cell import *  # noqa: F403
+from cellnet.nn.layer import *  # noqa: F403
+from cellnet.nn.loss import *  # noqa: F403
+from cellnet.nn.optim import *  # noqa: F403
+from cellnet.nn.wrap import *  # noqa: F403
+
+__all__ = [*cell.__all__, *layer.__all__, *loss.__all__, *optim.__all__, *wrap.__all__]

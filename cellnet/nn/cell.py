@@ -1,0 +1,211 @@
+"""The Cell: a piece of a network, with its Parameters and its child Cells."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+from cellnet import _checks, _messages, context
+from cellnet.common import Parameter, ParameterTuple, _tracing
+from cellnet.common.parameter import _UNNAMED
+from cellnet.compiler._arguments import arrays_to_tensors, map_leaves
+from cellnet.compiler._jit import CACHES, Caches, cache_for
+
+__all__ = ["Cell"]
+
+
+class Cell:
+    """The base of all networks. A subclass assigns its Parameters and Cells in ``__init__`` and defines `construct`.
+
+    In graph mode the outermost call runs as one compiled graph.
+
+    Args:
+        auto_prefix: Name the Parameters of child Cells by their path from this one, such as ``fc1.weight``.
+        flags: Hints for MindSpore's compiler; not implemented.
+    """
+
+    def __init__(self, auto_prefix: bool = True, flags: dict[str, Any] | None = None) -> None:
+        _checks.only("Cell", "flags", flags or None, None)
+        vars(self).update({"_params": {}, "_cells": {}, CACHES: Caches()})
+        self._params: dict[str, Parameter | ParameterTuple]
+        self._cells: dict[str, Cell]
+        self._auto_prefix = auto_prefix
+        # The attribute at which its parent holds it, for error messages.
+        self._attribute = ""
+        # The names that the members of each ParameterTuple had when it was assigned.
+        self._member_names: dict[str, tuple[str, ...]] = {}
+        self.training = False
+
+    def construct(self, *args: Any, **kwargs: Any) -> Any:
+        """The computation. Call the Cell, not this method."""
+        raise NotImplementedError(f"{type(self).__name__} has no construct method. Define construct(self, ...).")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        args, kwargs = arrays_to_tensors((args, kwargs))
+        if _tracing.state.inline or context._settings.mode != context.GRAPH_MODE:
+            return self._run(*args, **kwargs)
+        return cache_for(self, None, type(self).__name__, type(self).construct).run(self._run, args, kwargs)
+
+    def _run(self, *args: Any, **kwargs: Any) -> Any:
+        return self.construct(*args, **kwargs)
+
+    def _describe(self) -> str:
+        """``Dense 'fc1'``, to begin an error message."""
+        return f"{type(self).__name__} {self._attribute!r}" if self._attribute else type(self).__name__
+
+    # Attributes
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, Parameter | ParameterTuple | Cell) and "_cells" not in vars(self):
+            raise AttributeError(
+                f"{type(self).__name__}.__init__ must call super().__init__() before it sets {name!r}."
+            )
+        if hasattr(getattr(type(self), name, None), "__set__") or "_cells" not in vars(self):
+            object.__setattr__(self, name, value)
+            return
+        held = self._params.get(name)
+        if isinstance(held, Parameter) and value is not None and not isinstance(value, Parameter | Cell):
+            # As in ``self.count += 1``: the Parameter stays, and takes the value.
+            held.set_data(value)
+            return
+        if not isinstance(value, Parameter | ParameterTuple):
+            self._params.pop(name, None)
+        if not isinstance(value, Cell):
+            self._cells.pop(name, None)
+        self._adopt(name, value)
+        object.__setattr__(self, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        object.__delattr__(self, name)
+        self._params.pop(name, None)
+        self._cells.pop(name, None)
+
+    def _adopt(self, name: str, value: Any) -> None:
+        if isinstance(value, Parameter):
+            if value.name == _UNNAMED:
+                value.name = name
+            self._params[name] = value
+        elif isinstance(value, ParameterTuple):
+            for index, member in enumerate(value):
+                if member.name == _UNNAMED:
+                    member.name = f"{name}.{index}"
+            self._params[name], self._member_names[name] = value, tuple(member.name for member in value)
+        elif isinstance(value, Cell):
+            self._cells[name] = value
+            if self._auto_prefix:
+                value._attribute = name
+                value.update_parameters_name(f"{name}.")
+
+    def insert_child_to_cell(self, child_name: str, child_cell: "Cell") -> None:
+        """Add a child under a computed name."""
+        setattr(self, child_name, child_cell)
+
+    def insert_param_to_cell(self, param_name: str, param: Parameter) -> None:
+        """Add a Parameter under a computed name."""
+        setattr(self, param_name, param)
+
+    # Children
+
+    def cells(self) -> list["Cell"]:
+        """The direct children, each once."""
+        return list(self.name_cells().values())
+
+    def name_cells(self) -> dict[str, "Cell"]:
+        """The direct children by name, each once."""
+        first_names = {id(cell): name for name, cell in reversed(self._cells.items())}
+        return OrderedDict((name, cell) for name, cell in self._cells.items() if first_names[id(cell)] == name)
+
+    def cells_and_names(self, cells: set["Cell"] | None = None, name_prefix: str = "") -> Iterator[tuple[str, "Cell"]]:
+        """This Cell and all below it with their paths, each once, and without those in `cells`."""
+        seen = set() if cells is None else cells
+        if self not in seen:
+            seen.add(self)
+            yield name_prefix, self
+            for name, cell in self._cells.items():
+                yield from cell.cells_and_names(seen, _join(name_prefix, name))
+
+    def apply(self, fn: Callable[["Cell"], Any]) -> Self:
+        """Call `fn` on every Cell below this one, and then on this one."""
+        for cell in self.cells():
+            cell.apply(fn)
+        fn(self)
+        return self
+
+    def set_train(self, mode: bool = True) -> Self:
+        """Set `training` here and in all Cells below. A new Cell has it False."""
+        for _, cell in self.cells_and_names():
+            cell.training = bool(mode)
+        return self
+
+    def set_grad(self, requires_grad: bool = True) -> Self:
+        """Do nothing: gradients are recorded whenever one is being taken."""
+        return self
+
+    # Parameters
+
+    def parameters_and_names(self, name_prefix: str = "", expand: bool = True) -> Iterator[tuple[str, Parameter]]:
+        """Each Parameter once, with its attribute path. Without `expand`, only this Cell's own."""
+        seen: set[int] = set()
+        for path, cell in self.cells_and_names(name_prefix=name_prefix) if expand else [(name_prefix, self)]:
+            for attribute, held in cell._params.items():
+                members = (
+                    [(attribute, held)]
+                    if isinstance(held, Parameter)
+                    else zip(cell._member_names[attribute], held, strict=True)
+                )
+                for name, parameter in members:
+                    if id(parameter) not in seen:
+                        seen.add(id(parameter))
+                        yield _join(path, name), parameter
+
+    def get_parameters(self, expand: bool = True) -> Iterator[Parameter]:
+        """Each Parameter once, in the order of assignment, a Cell's own before its children's."""
+        parameters = [parameter for _, parameter in self.parameters_and_names(expand=expand)]
+        if expand and not _tracing.state.tracing:
+            self._warn_of_plain_lists(parameters)
+        return iter(parameters)
+
+    def trainable_params(self, recurse: bool = True) -> list[Parameter]:
+        """The Parameters with ``requires_grad``."""
+        return [parameter for parameter in self.get_parameters(recurse) if parameter.requires_grad]
+
+    def untrainable_params(self, recurse: bool = True) -> list[Parameter]:
+        """The Parameters without ``requires_grad``."""
+        return [parameter for parameter in self.get_parameters(recurse) if not parameter.requires_grad]
+
+    def parameters_dict(self, recurse: bool = True) -> dict[str, Parameter]:
+        """The Parameters by their names."""
+        return OrderedDict((parameter.name, parameter) for parameter in self.get_parameters(recurse))
+
+    def update_parameters_name(self, prefix: str = "", recurse: bool = True) -> None:
+        """Name each Parameter `prefix` followed by its attribute path."""
+        for path, parameter in self.parameters_and_names(expand=recurse):
+            parameter.name = prefix + path
+
+    def init_parameters_data(self) -> None:
+        """Do nothing: Parameters have their values from the start."""
+
+    def _warn_of_plain_lists(self, owned: list[Parameter]) -> None:
+        known = set(map(id, owned))
+        for _, cell in self.cells_and_names():
+            for name, value in vars(cell).items():
+                members: list[Any] = []
+                if type(value) in (list, tuple, dict):
+                    map_leaves(members.append, value)
+                inside = (p for member in members if isinstance(member, Cell) for _, p in member.parameters_and_names())
+                if any(id(parameter) not in known for parameter in inside):
+                    _messages.warn(
+                        f"{type(cell).__name__}.{name} is a plain {type(value).__name__}, so the Parameters of its "
+                        "Cells are not trained or saved. Use nn.CellList or nn.SequentialCell."
+                    )
+
+    def extend_repr(self) -> str:
+        """The settings that ``repr`` shows."""
+        return ""
+
+    def __repr__(self) -> str:
+        children = "".join(f"\n({name}): {cell!r}" for name, cell in self._cells.items()).replace("\n", "\n  ")
+        return f"{type(self).__name__}({self.extend_repr()}{children}{children[:1]})"
+
+
+def _join(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix else name

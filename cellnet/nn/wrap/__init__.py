@@ -1,0 +1,7 @@
+"""Cells that wrap a network for training."""
+
+from cellnet.nn.wrap import cell_wrapper, grad_reducer
+from cellnet.nn.wrap.cell_wrapper import *  # noqa: F403
+from cellnet.nn.wrap.grad_reducer import *  # noqa: F403
+
+__all__ = [*cell_wrapper.__all__, *grad_reducer.__all__]
