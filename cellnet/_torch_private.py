@@ -8,17 +8,40 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
-
-__all__ = ["tree_flatten", "tree_map", "tree_unflatten"]
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_map_only
 
 
 def trace_on_fake_tensors(function: Callable[..., Any], examples: Sequence[torch.Tensor]) -> torch.fx.GraphModule:
     """The ATen operations of ``function(*examples)``. A real tensor that it touches becomes a ``get_attr`` node."""
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    return make_fx(function, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
+    def with_stand_ins(*fakes: torch.Tensor) -> Any:
+        with _StandIns():
+            return function(*fakes)
+
+    return make_fx(with_stand_ins, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
+
+
+class _StandIns(TorchDispatchMode):
+    """Gives each real tensor a fake alias. Fake mode alone would really run ``real += 1``, and fold ``real + 1``."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._aliases: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not torch.ops.aten.lift_fresh.default:  # It brings in a literal, such as ``torch.tensor(2)``.
+            args, kwargs = tree_map_only(torch.Tensor, self._alias, (args, kwargs))
+        return func(*args, **kwargs or {})
+
+    def _alias(self, tensor: torch.Tensor) -> torch.Tensor:
+        if isinstance(tensor, FakeTensor):
+            return tensor
+        if id(tensor) not in self._aliases:
+            self._aliases[id(tensor)] = tensor, torch.ops.aten.alias.default(tensor)
+        return self._aliases[id(tensor)][1]
 
 
 def real_tensors() -> AbstractContextManager[Any]:

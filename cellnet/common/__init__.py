@@ -1,9 +1,12 @@
 """Tensors, parameters, dtypes, initializers and the seed."""
 
+from typing import TYPE_CHECKING
+
 from cellnet.common import dtype, initializer
 from cellnet.common.dtype import *  # noqa: F403
 from cellnet.common.parameter import Parameter, ParameterTuple
 from cellnet.common.seed import get_seed, set_seed
 from cellnet.common.tensor import Tensor
 
-__all__ = ["Parameter", "ParameterTuple", "Tensor", "dtype", "get_seed", "initializer", "set_seed", *dtype.__all__]
+if not TYPE_CHECKING:  # Type checkers follow the star imports, but not a computed list.
+    __all__ = ["Parameter", "ParameterTuple", "Tensor", "dtype", "get_seed", "initializer", "set_seed", *dtype.__all__]

@@ -115,7 +115,7 @@ def _set_transport_defaults(placement: Placement) -> None:
 
 def _start_watchdog(placement: Placement, store: dist.Store, host: str) -> None:
     global _watchdog
-    peers = {}
+    peers: dict[int, socket.socket] = {}
     if placement.rank == 0:
         with _rendezvous.listen(placement) as listener:
             listener.settimeout(_rendezvous.TIMEOUT.total_seconds())

@@ -1,6 +1,6 @@
 """Splits a call's arguments into the tensors, which a graph takes, and the rest, which selects the graph."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -27,8 +27,8 @@ class _ByIdentity:
         return f"a {type(self.value).__name__}"
 
 
-def split(value: Any, tensors: list[torch.Tensor]) -> Hashable:
-    """The key of `value`. Its tensors are appended to `tensors`."""
+def split(value: Any, tensors: list[torch.Tensor]) -> Any:
+    """The hashable key of `value`. Its tensors are appended to `tensors`."""
     kind = type(value)
     if kind is Tensor or kind is torch.Tensor:
         data = value._data if kind is Tensor else value.detach()

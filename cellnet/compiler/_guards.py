@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from cellnet.common import Tensor
-from cellnet.compiler._places import MISSING, PLAIN, Array, Attributes, Entries, Items, Slot, Whole
+from cellnet.compiler._places import MISSING, PLAIN, Array, Attributes, Entries, Items, Slot, Whole, same
 from cellnet.compiler._reach import Reach
 
 
@@ -39,7 +39,7 @@ class Guards:
         """The check of every call. It costs a few microseconds unless an object has been replaced."""
         try:
             values = map(operator.call, self._getters, self._owners, self._keys)
-            identical = all(map(operator.is_, values, self._values)) and list(map(len, self._targets)) == self._lengths
+            identical = all(map(operator.is_, values, self._values)) and self._outline() == self._last_outline
         except (LookupError, AttributeError, ValueError):
             identical = False
         if identical:
@@ -81,7 +81,12 @@ class Guards:
     def _resized(self, whole: Whole) -> bool:
         if isinstance(whole, Attributes):
             return not self._names.isdisjoint(whole.target.keys() ^ whole.before.keys())
+        if isinstance(whole, Entries):
+            return not same(tuple(whole.target), tuple(whole.before))
         return len(whole.target) != len(whole.before)
+
+    def _outline(self) -> tuple[list[int], list[tuple[Any, ...]]]:
+        return list(map(len, self._sequences)), list(map(tuple, self._dicts))
 
     def _flatten(self) -> None:
         """Lay the checks out in lists that `map` runs through at the speed of C."""
@@ -89,8 +94,9 @@ class Guards:
         self._owners = [slot.owner for slot in self._slots]
         self._keys = [slot.key for slot in self._slots]
         self._values = [slot.read() for slot in self._slots]
-        self._targets = [whole.target for whole in self._sized]
-        self._lengths = list(map(len, self._targets))
+        self._sequences = [whole.target for whole in self._sized if isinstance(whole, Items)]
+        self._dicts = [whole.target for whole in self._sized if isinstance(whole, Entries)]
+        self._last_outline = self._outline()
 
 
 def _show(value: Any) -> str:

@@ -65,8 +65,7 @@ class Observer:
         if event == "line" and frame.f_lineno in _code.names(frame.f_code).printing_lines:
             raise Untraceable("prints")
         if self._suspect and self.culprit is None:
-            places = (*self._reach.slots, *self._reach.wholes)
-            if any(place.label == self._suspect and place.changed() for place in places):
+            if self._reach.changes(self._suspect):
                 self.culprit = self._last_line
             running = frame.f_back if event == "return" and frame.f_back else frame
             self._last_line = user_line([(running, running.f_lineno)]) or self._last_line

@@ -80,9 +80,10 @@ class Reach:
                 action()
         self._walk()
 
-    def changes(self) -> list[Slot | Whole]:
-        """The places that no longer hold what they did, single values first."""
-        return [place for place in (*self.slots, *self.wholes) if place.changed()]
+    def changes(self, label: str | None = None) -> list[Slot | Whole]:
+        """The places, or those with `label`, that no longer hold what they did. Single values come first."""
+        places: list[Slot | Whole] = [*self.slots, *self.wholes]
+        return [place for place in places if label in (None, place.label) and place.changed()]
 
     def undo(self) -> None:
         for whole in self.wholes:

@@ -157,8 +157,10 @@ def _lift(module: torch.fx.GraphModule, call: _Call) -> Graph:
     for key, placeholder in inputs.items():
         placeholder.meta = dict(readers[key][0].meta)
         for node in readers[key]:
-            node.replace_all_uses_with(placeholder)
-            graph.erase_node(node)
+            aliases = [user for user in node.users if user.target is torch.ops.aten.alias.default]
+            for stand_in in (*aliases, node):
+                stand_in.replace_all_uses_with(placeholder)
+                graph.erase_node(stand_in)
     graph.set_codegen(torch.fx.graph.CodeGen())
     guards = Guards(call.reach, list(replaceable.values()))
     slots, state = [replaceable[key] for key in from_slots], [tensors[key] for key in fixed]

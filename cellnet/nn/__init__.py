@@ -1,5 +1,7 @@
 """Cells: layers, losses, optimizers, and the wrappers that make a train step of them."""
 
+from typing import TYPE_CHECKING
+
 from cellnet.nn import cell, layer, loss, optim, wrap
 from cellnet.nn.cell import *  # noqa: F403
 from cellnet.nn.layer import *  # noqa: F403
@@ -7,4 +9,5 @@ from cellnet.nn.loss import *  # noqa: F403
 from cellnet.nn.optim import *  # noqa: F403
 from cellnet.nn.wrap import *  # noqa: F403
 
-__all__ = [*cell.__all__, *layer.__all__, *loss.__all__, *optim.__all__, *wrap.__all__]
+if not TYPE_CHECKING:  # Type checkers follow the star imports, but not a computed list.
+    __all__ = [*cell.__all__, *layer.__all__, *loss.__all__, *optim.__all__, *wrap.__all__]

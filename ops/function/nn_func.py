@@ -74,8 +74,8 @@ def max_pool2d(
     ceil_mode: bool = False,
 ) -> Any:
     """The maximum of each window. In a tie the first element gets the gradient. `stride` defaults to the window."""
-    result = F.max_pool2d(_unwrap(x), kernel_size, stride, padding, dilation, ceil_mode, return_indices)
-    return tuple(map(_wrap, result)) if return_indices else _wrap(result)
+    arguments = _unwrap(x), kernel_size, stride, padding, dilation, ceil_mode
+    return tuple(map(_wrap, F.max_pool2d(*arguments, True))) if return_indices else _wrap(F.max_pool2d(*arguments))
 
 
 def _max_pool_same(x: Tensor, kernel: tuple[int, ...], stride: tuple[int, ...]) -> Tensor:

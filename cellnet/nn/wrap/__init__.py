@@ -1,7 +1,10 @@
 """Cells that wrap a network for training."""
 
+from typing import TYPE_CHECKING
+
 from cellnet.nn.wrap import cell_wrapper, grad_reducer
 from cellnet.nn.wrap.cell_wrapper import *  # noqa: F403
 from cellnet.nn.wrap.grad_reducer import *  # noqa: F403
 
-__all__ = [*cell_wrapper.__all__, *grad_reducer.__all__]
+if not TYPE_CHECKING:  # Type checkers follow the star imports, but not a computed list.
+    __all__ = [*cell_wrapper.__all__, *grad_reducer.__all__]

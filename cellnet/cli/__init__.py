@@ -1,0 +1,81 @@
+"""The ``cellnet`` command. Parsing it imports no torch."""
+
+import argparse
+import importlib
+import math
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import cellnet
+
+__all__ = ["main"]
+
+
+class CommandError(Exception):
+    """A mistake that the user can correct. It is shown as one line, with no traceback."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line `argv`, and return its exit status."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    options = _parser().parse_args(arguments)
+    options.argv = arguments
+    try:
+        return importlib.import_module(f"cellnet.cli._{options.command}").main(options)
+    except CommandError as error:
+        print(f"cellnet {options.command}: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="cellnet", description="Graph-mode data-parallel training on PyTorch.")
+    parser.add_argument("--version", action="version", version=f"cellnet {cellnet.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+
+    run = command("run", "Start a program as several ranks on this host.")
+    run.add_argument("-n", dest="ranks", type=_at_least(1), default=1, metavar="N", help="ranks (default: 1)")
+    run.add_argument(
+        "--launcher", choices=("mpirun", "torchrun"), help="default: mpirun, or torchrun where there is none"
+    )
+    run.add_argument(
+        "program", nargs=argparse.REMAINDER, metavar="PROGRAM", help="a .py file or any command, and its arguments"
+    )
+
+    train = command("train", "Train LeNet on MNIST-format files, or on scikit-learn's digits.")
+    train.add_argument(
+        "-n", dest="ranks", type=_at_least(1), metavar="N", help="ranks (default: the launcher's, or else 1)"
+    )
+    train.add_argument("--data", type=Path, metavar="DIR", help="a folder of the four MNIST-format files")
+    train.add_argument("--epochs", type=_at_least(1), help="default: 5, or 30 on the digits")
+    train.add_argument("--batch-size", type=_at_least(1), default=32, help="samples per rank and step (default: 32)")
+    train.add_argument("--lr", type=_rate, default=0.02, help="the first learning rate (default: 0.02)")
+    train.add_argument("--seed", type=_at_least(0), default=0, help="for the weights and the order (default: 0)")
+    train.add_argument("--out", type=Path, default=Path(), metavar="DIR", help="for the results (default: here)")
+    train.add_argument("--device", choices=("cpu", "gpu"), help="default: gpu if there is one for each rank")
+
+    command("doctor", "Check torch, the compiler, MPI and GPUs, and say how to fix what is missing.")
+    return parser
+
+
+def _at_least(minimum: int) -> Callable[[str], int]:
+    def integer(text: str) -> int:
+        if int(text) < minimum:
+            raise argparse.ArgumentTypeError(f"must be at least {minimum}, not {text}")
+        return int(text)
+
+    return integer
+
+
+def _rate(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"must be a number above 0, not {text}")

@@ -1,0 +1,82 @@
+"""``cellnet run``: starts the ranks of a job on this host."""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from cellnet import _launcher
+from cellnet.cli import CommandError
+
+_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+
+
+def main(options: argparse.Namespace) -> NoReturn:
+    program = options.program[1:] if options.program[:1] == ["--"] else options.program
+    if not program:
+        raise CommandError("name the program to start, as in `cellnet run -n 2 train.py`.")
+    if _launcher.discover().size > 1:
+        raise CommandError("a launcher has already started this process as a rank. Use that one or `cellnet run`.")
+    launch(options.ranks, _resolve(program), options.launcher)
+
+
+def launch(ranks: int, program: Sequence[str], launcher: str | None = None) -> NoReturn:
+    """Become the launcher of `program`, so that signals and the exit status need no go-between."""
+    arguments, environment = command(ranks, program, launcher)
+    sys.stdout.flush()
+    os.execve(arguments[0], arguments, environment)
+
+
+def command(ranks: int, program: Sequence[str], launcher: str | None = None) -> tuple[list[str], dict[str, str]]:
+    """The command line and the environment that start `ranks` copies of `program`."""
+    environment = _launcher.without_launcher(os.environ)
+    cores = len(_launcher.cores())
+    environment.setdefault("OMP_NUM_THREADS", str(max(1, cores // ranks)))
+    # Each rank may compile, and would otherwise start a worker for every core.
+    environment.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(min(8, max(1, cores // ranks))))
+    mpirun = shutil.which("mpirun")
+    if launcher == "mpirun" and mpirun is None:
+        raise CommandError("there is no mpirun. Install it with `sudo apt-get install openmpi-bin`, or use torchrun.")
+    if launcher == "torchrun" or mpirun is None:
+        torchrun = [sys.executable, "-m", "torch.distributed.run", "--no-python", f"--nproc-per-node={ranks}"]
+        return [
+            *torchrun,
+            "--rdzv-backend=c10d",
+            "--rdzv-endpoint=127.0.0.1:0",
+            "--local-addr=127.0.0.1",
+            *program,
+        ], environment
+    flags = []
+    if any(name in mpi_version(mpirun) for name in ("Open MPI", "OpenRTE")):
+        # Open MPI would pin each of one or two ranks to a single core.
+        flags = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+        environment.setdefault("OMPI_MCA_mpi_yield_when_idle", str(int(ranks > cores)))
+        # Ranks on one host talk through shared memory.
+        environment.setdefault("OMPI_MCA_btl", "^tcp,openib,ofi")
+        environment.setdefault("OMPI_MCA_pml", "ob1")
+        environment.setdefault("OMPI_MCA_oob_tcp_if_include", _LOOPBACK)
+    else:
+        flags = ["-launcher", "fork", "-hosts", "127.0.0.1"]
+    return [mpirun, *flags, "-n", str(ranks), *program], environment
+
+
+def mpi_version(mpirun: str) -> str:
+    """What `mpirun` says of itself, on one line."""
+    answer = subprocess.run([mpirun, "--version"], capture_output=True, text=True, errors="replace", timeout=60)
+    return " ".join(answer.stdout.split("Report bugs")[0].split("Release Date")[0].split())
+
+
+def _resolve(program: Sequence[str]) -> list[str]:
+    """A script runs with this Python, and a command is looked for beside it first, in its virtual environment."""
+    name, *arguments = program
+    if name.endswith(".py"):
+        if not os.path.isfile(name):
+            raise CommandError(f"there is no file {name}.")
+        return [sys.executable, name, *arguments]
+    path = shutil.which(name, path=os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()]))
+    if path is None:
+        raise CommandError(f"{name} is neither a .py file nor a command that can be run.")
+    return [os.path.abspath(path), *arguments]

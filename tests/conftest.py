@@ -1,0 +1,26 @@
+import pytest
+
+import cellnet
+from cellnet import context
+
+
+@pytest.fixture(autouse=True)
+def fresh_context():
+    """Each test starts in PyNative mode, and traces without compiling unless it asks."""
+    before = dict(vars(context._settings))
+    cellnet.set_context(mode=cellnet.PYNATIVE_MODE, compile=False)
+    cellnet.reset_auto_parallel_context()
+    cellnet.set_seed(0)
+    yield
+    vars(context._settings).update(before, placement=context._settings.placement)
+
+
+@pytest.fixture
+def graph_mode():
+    cellnet.set_context(mode=cellnet.GRAPH_MODE)
+
+
+@pytest.fixture(params=["pynative", "traced"])
+def each_mode(request):
+    cellnet.set_context(mode=cellnet.PYNATIVE_MODE if request.param == "pynative" else cellnet.GRAPH_MODE)
+    return request.param
