@@ -1,14 +1,12 @@
 """Builds a traced graph with ``torch.compile``, or runs it as it is where that cannot be done."""
 
-import os
-import shutil
 import sys
 from collections.abc import Callable, Hashable, Sequence
 
 import torch
 
 from cellnet import _messages, _torch_private
-from cellnet.compiler import _passes
+from cellnet.compiler import _kernels, _passes
 
 Runner = Callable[..., Sequence[torch.Tensor]]
 
@@ -24,16 +22,11 @@ _built: dict[Hashable, Runner] = {}
 _warned: set[str] = set()
 
 
-def cpp_compiler() -> str | None:
-    """The path of the C++ compiler that Inductor will use."""
-    return shutil.which(os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++"))
-
-
 def build_and_run(
     module: torch.fx.GraphModule, inputs: Sequence[torch.Tensor]
 ) -> tuple[Runner | None, Sequence[torch.Tensor]]:
     """Run `module` on `inputs` for the first time. Returns its compiled form, if there is one, and the outputs."""
-    if cpp_compiler() is None and not any(data.is_cuda for data in inputs):
+    if _kernels.cpp_compiler() is None and not any(data.is_cuda for data in inputs):
         _warn_once(
             "No C++ compiler was found, so graphs run as traced, which is slower. For the full speed install one "
             f"({INSTALL_COMPILER}), or name it in CXX."
@@ -41,14 +34,14 @@ def build_and_run(
         return None, module.forward(*inputs)
     layouts = tuple((data.shape, data.stride(), data.dtype, data.device) for data in inputs)
     key = (module.code, layouts, torch.get_num_threads(), _passes.enabled())
-    compiled = _built.get(key) or torch.compile(
-        _passes.optimized(module).forward, fullgraph=True, dynamic=False, options=dict(_OPTIONS)
-    )
     try:
+        compiled = _built.get(key) or torch.compile(
+            _passes.optimized(module).forward, fullgraph=True, dynamic=False, options=dict(_OPTIONS)
+        )
         outputs = compiled(*inputs)
-    except _torch_private.compiler_errors() as error:
+    except (_kernels.BuildError, *_torch_private.compiler_errors()) as error:
         _warn_once(
-            f"torch.compile failed, so the graph runs as traced, which is slower: {str(error).splitlines()[0]}. "
+            f"Compiling failed, so the graph runs as traced, which is slower: {str(error).splitlines()[0]}. "
             "`cellnet doctor` checks the compiler."
         )
         return None, module.forward(*inputs)

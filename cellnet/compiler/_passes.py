@@ -7,8 +7,9 @@ from collections.abc import Callable
 import torch
 
 from cellnet import _checks
+from cellnet.compiler._lanes_pass import batch_in_lanes
 
-_PASSES: dict[str, Callable[[torch.fx.Graph], None]] = {}
+_PASSES: dict[str, Callable[[torch.fx.Graph], None]] = {"batch_in_lanes": batch_in_lanes}
 
 
 def enabled() -> tuple[str, ...]:

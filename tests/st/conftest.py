@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from cellnet import communication
@@ -10,3 +12,17 @@ def job(fresh_context):
     yield
     if communication.get_group_size() == 1:
         communication.release()
+
+
+@pytest.fixture(params=["mpirun", "torchrun"])
+def launcher(request):
+    if request.param == "mpirun" and shutil.which("mpirun") is None:
+        pytest.skip("needs mpirun")
+    return request.param
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "job" in item.fixturenames:
+            item.add_marker("rank")

@@ -1,10 +1,11 @@
 """Helpers for tests that run as one rank of a job."""
 
 import numpy as np
+import pytest
 import torch.distributed as dist
 
 import cellnet
-from cellnet import communication
+from cellnet import Tensor, communication, nn
 
 MODES = {
     "pynative": {"mode": cellnet.PYNATIVE_MODE},
@@ -35,3 +36,19 @@ def assert_close(actual, expected, tolerance=1e-5):
     assert actual.keys() == expected.keys()
     for name in expected:
         np.testing.assert_allclose(actual[name], expected[name], rtol=0, atol=tolerance, err_msg=name)
+
+
+def one_weight_step():
+    net = nn.Dense(1, 1, weight_init="ones", has_bias=False)
+    return net, nn.TrainOneStepCell(nn.WithLossCell(net, nn.MSELoss()), nn.Momentum(net.trainable_params(), 0.01, 0.9))
+
+
+def check_mean_or_sum(mean):
+    """One step on one weight, where each rank has its own input and returns its own loss."""
+    rank, size = data_parallel(mean)
+    net, step = one_weight_step()
+    loss = step(Tensor([[rank + 1.0]]), Tensor([[0.0]]))
+    total = sum(2 * (other + 1) ** 2 for other in range(size))
+    expected = {True: 0.95, False: 0.90}[mean] if size == 2 else 1 - 0.01 * total / (size if mean else 1)
+    assert net.weight.item() == pytest.approx(expected, abs=1e-6)
+    assert loss.item() == (rank + 1) ** 2

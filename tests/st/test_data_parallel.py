@@ -9,7 +9,15 @@ from cellnet import Parameter, Tensor, communication, compiler, nn
 from cellnet.communication._communicator import Communicator
 from cellnet.models import LeNet
 from tests import lenet
-from tests.st.ranks import MODES, assert_close, assert_same_bits_on_all_ranks, data_parallel, gather
+from tests.st.ranks import (
+    MODES,
+    assert_close,
+    assert_same_bits_on_all_ranks,
+    check_mean_or_sum,
+    data_parallel,
+    gather,
+    one_weight_step,
+)
 
 pytestmark = pytest.mark.usefixtures("job")
 
@@ -20,11 +28,6 @@ def train_lenet(rank, steps=lenet.STEPS):
     for index in range(steps):
         step(*lenet.batch(index, rank))
     return net, step
-
-
-def one_weight_step():
-    net = nn.Dense(1, 1, weight_init="ones", has_bias=False)
-    return net, nn.TrainOneStepCell(nn.WithLossCell(net, nn.MSELoss()), nn.Momentum(net.trainable_params(), 0.01, 0.9))
 
 
 @pytest.mark.parametrize("mode", [*MODES, "mixed_with_compiled"])
@@ -39,13 +42,7 @@ def test_ranks_end_where_one_process_does_on_the_joined_batch(mode):
 
 @pytest.mark.parametrize("mean", [True, False])
 def test_gradients_are_averaged_or_summed_and_the_loss_stays_local(each_mode, mean):
-    rank, size = data_parallel(mean)
-    net, step = one_weight_step()
-    loss = step(Tensor([[rank + 1.0]]), Tensor([[0.0]]))
-    total = sum(2 * (other + 1) ** 2 for other in range(size))
-    expected = {True: 0.95, False: 0.90}[mean] if size == 2 else 1 - 0.01 * total / (size if mean else 1)
-    assert net.weight.item() == pytest.approx(expected, abs=1e-6)
-    assert loss.item() == (rank + 1) ** 2
+    check_mean_or_sum(mean)
 
 
 def test_100_steps_with_a_changing_rate_are_one_compiled_graph_with_one_all_reduce(monkeypatch):

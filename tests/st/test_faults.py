@@ -1,0 +1,130 @@
+"""A rank that ends must never leave the others waiting."""
+
+import socket
+import sys
+import textwrap
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests import jobs
+
+pytestmark = jobs.starts_jobs
+
+PROGRAM = """
+import os, signal, sys, time
+from pathlib import Path
+from cellnet import Parameter, Tensor, nn
+from cellnet.communication import get_rank, init
+
+init()
+rank = get_rank()
+Path(f"pid{rank}").write_text(str(os.getpid()))
+reducer = nn.DistributedGradReducer([Parameter(0.0)])
+
+def collective():
+    return reducer((Tensor(rank + 1.0),))[0].item()
+
+def mark():
+    Path("fault").write_text(str(time.time()))
+
+collective()
+"""
+
+
+def write(folder, body, name="program.py"):
+    (folder / name).write_text(PROGRAM + textwrap.dedent(body))
+    return name
+
+
+def fault(folder, statement, victim=1, others="collective()"):
+    return write(folder, f"if rank == {victim}:\n    mark()\n    {statement}\n{others}\n")
+
+
+def assert_ended_promptly(outcome, folder):
+    assert outcome.status != 0, outcome.output
+    assert outcome.ended_at - float((folder / "fault").read_text()) < 15
+    for file in folder.glob("pid*"):
+        if psutil.pid_exists(pid := int(file.read_text())):
+            assert psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+
+
+FAULTS = {
+    "raises": ("raise KeyError('my own words')", "time.sleep(100)", ["rank 1 failed", "KeyError: 'my own words'"]),
+    "exits non-zero": ("sys.exit(3)", "time.sleep(100)", ["rank 1 exits with status 3"]),
+    "exits with 0": ("sys.exit(0)", "collective()", ["rank 1 left the job"]),
+    "is killed": ("os.kill(os.getpid(), signal.SIGKILL)", "collective()", []),
+}
+
+
+@pytest.mark.parametrize("how", FAULTS)
+def test_a_rank_that_ends_early_ends_the_job(how, launcher, tmp_path):
+    statement, others, words = FAULTS[how]
+    program = fault(tmp_path, statement, others=others)
+    outcome = jobs.run_job(2, [sys.executable, program], launcher, cwd=tmp_path, timeout=90)
+    assert_ended_promptly(outcome, tmp_path)
+    assert [text for text in words if text not in outcome.output] == [], outcome.output
+
+
+@pytest.mark.parametrize(("victim", "statement"), [(0, "sys.exit(0)"), (2, "raise SystemExit(3)")])
+def test_the_rank_that_left_is_named_among_three(victim, statement, tmp_path):
+    outcome = jobs.run_job(3, [sys.executable, fault(tmp_path, statement, victim)], cwd=tmp_path, timeout=90)
+    assert_ended_promptly(outcome, tmp_path)
+    assert f"rank {victim} left the job" in outcome.output
+
+
+def test_a_killed_rank_ends_the_others_where_no_launcher_does(tmp_path):
+    program = fault(tmp_path, FAULTS["is killed"][0], victim=2, others="time.sleep(100)")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        step = {"SLURM_NTASKS": "3", "SLURM_STEP_TASKS_PER_NODE": "3", "MASTER_PORT": str(probe.getsockname()[1])}
+    tasks = [step | {"SLURM_PROCID": str(rank), "SLURM_LOCALID": str(rank)} for rank in range(3)]
+    outcomes = jobs.run_together([([sys.executable, program], task) for task in tasks], tmp_path, timeout=90)
+    for outcome in outcomes[:2]:
+        assert_ended_promptly(outcome, tmp_path)
+        assert "rank 2 was killed" in outcome.output
+
+
+def test_a_failed_pytest_test_ends_the_job_before_the_next_test(launcher, tmp_path):
+    body = """
+        def test_first():
+            mark()
+            assert rank != 1, "my own words"
+            assert collective() == 3
+
+        def test_second():
+            Path("second").touch()
+            collective()
+    """
+    outcome = jobs.run_job(2, [*jobs.PYTEST, write(tmp_path, body, "test_two.py")], launcher, cwd=tmp_path, timeout=90)
+    assert_ended_promptly(outcome, tmp_path)
+    assert "rank 1 failed test_two.py::test_first" in outcome.output
+    assert "my own words" in outcome.output
+    assert not (tmp_path / "second").exists()
+
+
+def test_rank_0_may_go_on_alone_and_a_caught_exit_is_no_fault(launcher, tmp_path):
+    body = """
+        try:
+            sys.exit(2)
+        except SystemExit as caught:
+            assert caught.code == 2
+        if rank == 1:
+            sys.exit(0)
+        time.sleep(6)
+        print("done alone")
+    """
+    outcome = jobs.run_job(2, [sys.executable, write(tmp_path, body)], launcher, cwd=tmp_path, timeout=90)
+    assert (outcome.status, outcome.stdout.splitlines()[-1]) == (0, "done alone"), outcome.output
+
+
+def test_a_job_on_one_host_listens_on_loopback_alone(tmp_path):
+    body = """
+        import psutil
+        listening = [c.laddr.ip for c in psutil.Process().net_connections() if c.status == "LISTEN"]
+        Path(f"addresses{rank}").write_text(" ".join(listening))
+    """
+    outcome = jobs.run_job(2, [sys.executable, write(tmp_path, body)], cwd=tmp_path, timeout=90)
+    assert outcome.status == 0, outcome.output
+    addresses = {address for file in Path(tmp_path).glob("addresses*") for address in file.read_text().split()}
+    assert addresses == {"127.0.0.1"}
