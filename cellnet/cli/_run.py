@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -49,7 +50,6 @@ def command(ranks: int, program: Sequence[str], launcher: str | None = None) -> 
             "--local-addr=127.0.0.1",
             *program,
         ], environment
-    flags = []
     if any(name in mpi_version(mpirun) for name in ("Open MPI", "OpenRTE")):
         # Open MPI would pin each of one or two ranks to a single core.
         flags = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
@@ -60,6 +60,9 @@ def command(ranks: int, program: Sequence[str], launcher: str | None = None) -> 
         environment.setdefault("OMPI_MCA_oob_tcp_if_include", _LOOPBACK)
     else:
         flags = ["-launcher", "fork", "-hosts", "127.0.0.1"]
+    if ":" in program:  # To mpirun a lone colon starts another program, so the arguments go in a variable.
+        environment["CELLNET_PROGRAM"] = shlex.join(program)
+        program = ["/bin/sh", "-c", 'eval exec "$CELLNET_PROGRAM"']
     return [mpirun, *flags, "-n", str(ranks), *program], environment
 
 

@@ -76,6 +76,9 @@ def _empty_result(kernel: str, shape: Sequence[int], first: torch.Tensor, second
 
 
 _library = torch.library.Library("cellnet", "FRAGMENT")
-_library.define("kernel(str kernel, int[] shape, Tensor first, Tensor second) -> Tensor")
+# Without the tag, Inductor computes a copy of an input for each kernel that reads it.
+_library.define(
+    "kernel(str kernel, int[] shape, Tensor first, Tensor second) -> Tensor", tags=torch.Tag.flexible_layout
+)
 _library.impl("kernel", _run, "CPU")
 torch.library.register_fake("cellnet::kernel", _empty_result, lib=_library)

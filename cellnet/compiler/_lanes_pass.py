@@ -1,7 +1,7 @@
 """Runs thin convolutions on cellnet's own CPU kernels, which put a sample in each vector lane.
 
-A tensor in that layout is the *twin* of an ordinary one. ReLU, max pooling and their gradients pass twins on, so a stack
-of such layers changes layout only at its ends: the conversions between them are dead code.
+A tensor in that layout is the *twin* of an ordinary one. ReLU, max pooling and their gradients pass twins on, so a
+stack of such layers changes layout only at its ends: the conversions between them are dead code.
 """
 
 import operator

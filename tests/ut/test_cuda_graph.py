@@ -1,0 +1,72 @@
+"""The bookkeeping around a CUDA graph, with a stand-in for CUDA. tests/st/gpu has the real thing."""
+
+import contextlib
+
+import pytest
+import torch
+
+from cellnet.communication import _world
+from cellnet.compiler import _cuda_graph
+
+
+class Recording:
+    """Like a CUDA graph: capture runs nothing, and a replay reads and writes the addresses that capture saw."""
+
+    active = None
+
+    def __init__(self):
+        self.kernels = []
+
+    def replay(self):
+        for kernel in self.kernels:
+            kernel()
+
+    def reset(self):
+        self.kernels = None
+
+
+@contextlib.contextmanager
+def capture(graph, capture_error_mode):
+    Recording.active = graph
+    yield
+    Recording.active = None
+
+
+def accumulate(x, total):
+    result = torch.empty(())
+    _world.count("group")
+
+    def kernel():
+        result.copy_(total.add_(x))
+
+    if Recording.active:
+        Recording.active.kernels.append(kernel)
+    else:
+        kernel()
+    return [result]
+
+
+@pytest.fixture(autouse=True)
+def stand_in(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", Recording)
+    monkeypatch.setattr(torch.cuda, "graph", capture)
+    monkeypatch.setattr(_world, "begun", _world.Tally())
+
+
+def test_each_call_is_one_step_on_its_own_input_and_its_result_stays():
+    graph, total = _cuda_graph.CudaGraph(accumulate, moving=1), torch.zeros(())
+    inputs = [torch.tensor(value) for value in (1.0, 2.0, 3.0, 4.0)]
+    results = [graph(x, total)[0] for x in inputs]
+    assert [result.item() for result in results] == [1, 3, 6, 10]
+    assert [x.item() for x in inputs] == [1, 2, 3, 4]
+    assert (graph.replays, _world.begun["group"]) == (3, 4)
+
+
+def test_graphs_are_freed_before_the_process_group():
+    graph = _cuda_graph.CudaGraph(accumulate, moving=1)
+    for _ in range(2):
+        graph(torch.ones(()), torch.zeros(()))
+    recording = graph._graph
+    for action in _world.before_release:
+        action()
+    assert recording.kernels is None
