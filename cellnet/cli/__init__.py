@@ -43,6 +43,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--launcher", choices=("mpirun", "torchrun"), help="default: mpirun, or torchrun where there is none"
     )
+    run.add_argument("--mindspore", action="store_true", help="serve `import mindspore` from cellnet, for this run")
     run.add_argument(
         "program", nargs=argparse.REMAINDER, metavar="PROGRAM", help="a .py file or any command, and its arguments"
     )

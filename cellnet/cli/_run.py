@@ -21,6 +21,9 @@ def main(options: argparse.Namespace) -> NoReturn:
         raise CommandError("name the program to start, as in `cellnet run -n 2 train.py`.")
     if _launcher.discover().size > 1:
         raise CommandError("a launcher has already started this process as a rank. Use that one or `cellnet run`.")
+    if options.mindspore:
+        folder = os.path.join(os.path.dirname(__file__), "_as_mindspore")
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
     launch(options.ranks, _resolve(program), options.launcher)
 
 

@@ -101,3 +101,18 @@ def test_doctor_says_how_to_get_what_is_missing(tmp_path):
 def test_the_command_line_starts_without_torch():
     check = "import sys, cellnet.cli._train, cellnet._pytest_plugin; print('torch' in sys.modules)"
     assert jobs.run([sys.executable, "-c", check]).stdout == "False\n"
+
+
+def test_run_serves_mindspore_from_cellnet_for_that_run_alone(tmp_path):
+    (tmp_path / "program.py").write_text(
+        "import mindspore.nn as nn, mindspore as ms, cellnet.nn\n"
+        "from mindspore.common.tensor import Tensor\n"
+        "assert nn is cellnet.nn and Tensor is ms.Tensor and nn.__spec__.name == 'cellnet.nn'\n"
+        "print(nn.ReLU()(Tensor([-1.0, 2.0])), flush=True)\n"
+        "import mindspore.comunication\n"
+    )
+    outcome = jobs.run([*jobs.CELLNET, "run", "--mindspore", "program.py"], cwd=tmp_path)
+    assert outcome.stdout.startswith("[0. 2.]\n"), outcome.output
+    assert "cellnet does not have the module mindspore.comunication. Did you mean 'communication'?" in outcome.stderr
+    check = "import sys, cellnet.nn; print('mindspore' in sys.modules)"
+    assert jobs.run([sys.executable, "-c", check]).stdout == "False\n"

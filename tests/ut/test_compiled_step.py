@@ -1,6 +1,7 @@
 """The ladder of equalities, PyNative = traced = compiled, and what happens when compiling cannot be done."""
 
 import gc
+import sys
 
 import numpy as np
 import psutil
@@ -66,11 +67,10 @@ def test_memory_is_flat_over_10000_compiled_steps():
         for _ in range(steps):
             step(*small_batch(4)).asnumpy()
         gc.collect()
-        return len(gc.get_objects()), psutil.Process().memory_info().rss
+        return sys.getallocatedblocks(), psutil.Process().memory_info().rss
 
-    after(1)  # The list of all objects takes megabytes, which the allocator keeps.
     (objects, resident), (more_objects, more_resident) = after(500), after(10_000)
-    assert more_objects - objects < 100
+    assert more_objects - objects < 1000
     assert more_resident - resident < 2**20
 
 
