@@ -63,6 +63,8 @@ def command(ranks: int, program: Sequence[str], launcher: str | None = None) -> 
         environment.setdefault("OMPI_MCA_oob_tcp_if_include", _LOOPBACK)
     else:
         flags = ["-launcher", "fork", "-hosts", "127.0.0.1"]
+        environment.setdefault("UCX_TLS", "self,sm")
+        environment.setdefault("FI_TCP_IFACE", _LOOPBACK)
     if ":" in program:  # To mpirun a lone colon starts another program, so the arguments go in a variable.
         environment["CELLNET_PROGRAM"] = shlex.join(program)
         program = ["/bin/sh", "-c", 'eval exec "$CELLNET_PROGRAM"']
