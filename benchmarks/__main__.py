@@ -1,6 +1,7 @@
 """Race cellnet's train step against eager PyTorch, torch.compile and JAX, or watch its memory."""
 
 import argparse
+import importlib.util
 import os
 import sys
 
@@ -17,6 +18,8 @@ def main() -> int:
     parser.add_argument("--without-jax", action="store_true", help="for a machine that has no JAX")
     parser.add_argument("--memory", type=int, metavar="STEPS", help="watch cellnet's memory, in place of the race")
     options = parser.parse_args()
+    if not (options.without_jax or options.memory or importlib.util.find_spec("jax")):
+        parser.error("JAX is not installed. Run `pip install '.[bench]'`, or pass --without-jax.")
     placement = _launcher.discover()
     if placement.launcher is None:
         os.environ["OMP_NUM_THREADS"] = "1"

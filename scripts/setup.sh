@@ -19,9 +19,11 @@ set_up() {
         echo "cellnet needs Python 3.11 or newer. Install it (sudo apt-get install python3), or name it in PYTHON." >&2
         exit 1
     fi
-    # cellnet runs without these two, but more slowly.
+    # cellnet runs without these, but more slowly.
     command -v mpirun >/dev/null || need_package "for the fast all-reduce" openmpi-bin || true
-    command -v "${CXX:-g++}" >/dev/null || need_package "for compiled steps" g++ python3-dev || true
+    command -v "${CXX:-g++}" >/dev/null || need_package "for compiled steps" g++ || true
+    "$python" -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null ||
+        need_package "for compiled steps" python3-dev || true
 
     if ! .venv/bin/python -m pip --version >/dev/null 2>&1; then
         "$python" -c 'import ensurepip' 2>/dev/null || need_package "for a virtual environment" python3-venv

@@ -24,3 +24,9 @@ def graph_mode():
 def each_mode(request):
     cellnet.set_context(mode=cellnet.PYNATIVE_MODE if request.param == "pynative" else cellnet.GRAPH_MODE)
     return request.param
+
+
+def pytest_configure(config):
+    """A checkout that is not installed has no entry point for the plugin."""
+    if not config.pluginmanager.has_plugin("cellnet"):
+        config.pluginmanager.import_plugin("cellnet._pytest_plugin")

@@ -63,7 +63,9 @@ def run(options: argparse.Namespace, placement: Placement, train: Split, test: S
 
 def _join(device: str | None, placement: Placement) -> None:
     if device is None:
-        has_gpus = torch.cuda.device_count() >= placement.local_size and os.environ.get("CELLNET_DEVICE") != "cpu"
+        # With --gpus-per-task, Slurm shows each rank its own GPU alone.
+        needed = 1 if "SLURM_GPUS_PER_TASK" in os.environ else placement.local_size
+        has_gpus = torch.cuda.device_count() >= needed and os.environ.get("CELLNET_DEVICE") != "cpu"
         device = "gpu" if has_gpus else "cpu"
     try:
         cellnet.set_context(mode=cellnet.GRAPH_MODE, device_target=device.upper())

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from cellnet import _failure, _launcher, context
+from cellnet import _failure, _launcher, _roll_call, context
 from cellnet._launcher import Placement
 from cellnet.communication import _rendezvous, _world
 from cellnet.communication._communicator import Communicator
@@ -26,15 +26,17 @@ def join() -> None:
         raise RuntimeError("This rank has left its job with release() and cannot join again. Call release() last.")
     placement = _launcher.discover()
     device = context._device()
-    mpi = _rendezvous.start_mpi(placement) if placement.uses_mpi and placement.size > 1 else None
     _set_transport_defaults(placement)
     store: dist.Store = dist.HashStore()
+    mpi = None
     if placement.size > 1:
         _failure.install(placement.rank)
-        _failure.listeners.append(lambda how: _abort_mpi_at_exit(mpi))
-        server = _rendezvous.open_store(placement, mpi)
-        store = dist.PrefixStore(f"cellnet/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", server)
-        _start_watchdog(placement, store, server.host)
+        with _roll_call.while_joining(placement):
+            mpi = _rendezvous.start_mpi(placement) if placement.uses_mpi else None
+            _failure.listeners.append(lambda how: _abort_mpi_at_exit(mpi))
+            server = _rendezvous.open_store(placement, mpi)
+            store = dist.PrefixStore(f"cellnet/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", server)
+            _start_watchdog(placement, store, server.host)
         neighbours = _meet_neighbours(placement, store, device)
         _share_cores(neighbours)
         _check_gpus(placement, neighbours)

@@ -1,15 +1,15 @@
 """Replays a compiled graph, its NCCL collectives included, as one CUDA graph."""
 
+import gc
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 
 from cellnet.communication import _world
 from cellnet.compiler._backend import Runner
 
-# The first call has built the kernels. One more lets cuBLAS and cuDNN finish their set-up outside the capture.
-_WARM_UP_CALLS = 1
 _captured: "weakref.WeakSet[CudaGraph]" = weakref.WeakSet()
 
 
@@ -19,17 +19,18 @@ class CudaGraph:
     def __init__(self, runner: Runner, moving: int) -> None:
         self.replays = 0
         self._runner, self._moving = runner, moving
-        self._calls = 0
         self._graph: torch.cuda.CUDAGraph | None = None
-        self._buffers: list[torch.Tensor] = []
+        self._buffers: list[torch.Tensor] | None = None
         self._outputs: Sequence[torch.Tensor] = ()
         self._collectives = _world.Tally()
 
     def __call__(self, *inputs: torch.Tensor) -> Sequence[torch.Tensor]:
-        self._calls += 1
-        if self._calls <= _WARM_UP_CALLS:
-            return self._runner(*inputs)
-        graph = self._graph or self._capture(inputs)
+        if self._buffers is None:
+            # This call sees the very tensors that the capture will. So whatever is still to be set up happens outside
+            # of it: cuBLAS and cuDNN, or a second compile if the first call was given one tensor twice.
+            self._buffers = [value.clone() for value in inputs[: self._moving]]
+            return self._runner(*self._buffers, *inputs[self._moving :])
+        graph = self._graph or self._capture([*self._buffers, *inputs[self._moving :]])
         for buffer, value in zip(self._buffers, inputs, strict=False):
             buffer.copy_(value)
         _world.announce(self._collectives)
@@ -40,11 +41,11 @@ class CudaGraph:
 
     def _capture(self, inputs: Sequence[torch.Tensor]) -> torch.cuda.CUDAGraph:
         """Record the kernels. None of them runs, so the state is left as it is."""
-        self._buffers = [value.clone() for value in inputs[: self._moving]]
         graph = torch.cuda.CUDAGraph()
         # In the default mode, a CUDA call by NCCL's watchdog thread would spoil the capture.
-        with _world.deferred() as self._collectives, torch.cuda.graph(graph, capture_error_mode="thread_local"):
-            self._outputs = self._runner(*self._buffers, *inputs[self._moving :])
+        capture = torch.cuda.graph(graph, capture_error_mode="thread_local")
+        with _no_garbage_collection(), _world.deferred() as self._collectives, capture:
+            self._outputs = self._runner(*inputs)
         self._graph = graph
         _captured.add(self)
         return graph
@@ -52,7 +53,19 @@ class CudaGraph:
     def _free(self) -> None:
         if self._graph is not None:
             self._graph.reset()
-        self._graph, self._buffers, self._outputs = None, [], ()
+        self._graph, self._buffers, self._outputs = None, None, ()
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Freeing an older CUDA graph in the middle of a capture would spoil it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _free_all() -> None:

@@ -59,7 +59,10 @@ def build(names: Iterable[str]) -> None:
         result = subprocess.run(command, input=source, capture_output=True, text=True, errors="replace")
         if result.returncode:
             raise BuildError(f"{command[0]} ended with status {result.returncode}: {result.stderr}")
-        library = ctypes.CDLL(path)
+        try:
+            library = ctypes.CDLL(path)
+        except OSError as error:
+            raise BuildError(f"{error}. Set TMPDIR to a folder whose files may be executed") from None
     for index, kernel in enumerate(missing):
         _functions[kernel] = function = library[f"kernel{index}"]
         function.argtypes, function.restype = [ctypes.c_void_p] * 3, None

@@ -51,5 +51,7 @@ def train_and_check(folder):
 
     np.testing.assert_allclose([losses[index] for index in CURVE], list(CURVE.values()), rtol=0, atol=1e-5)
     assert next(index for index, value in enumerate(losses) if value < 0.01) == 25
-    assert [index for index, value in enumerate(losses) if value == 0] == list(range(36, STEPS))
+    # The true loss of step 36 is 4e-7. Whether float32 rounds it to 0 depends on the order of a sum.
+    assert max(losses[36:]) < 1e-6 < losses[30]
+    assert losses[-5:] == [0] * 5
     return compiler.stats(step)

@@ -1,5 +1,6 @@
 """A rank that ends must never leave the others waiting."""
 
+import shutil
 import socket
 import sys
 import textwrap
@@ -8,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from cellnet.cli import _run
 from tests import jobs
 
 pytestmark = jobs.starts_jobs
@@ -74,6 +76,19 @@ def test_the_rank_that_left_is_named_among_three(victim, statement, tmp_path):
     assert f"rank {victim} left the job" in outcome.output
 
 
+def test_a_rank_that_exits_before_init_ends_the_job(launcher, tmp_path):
+    (tmp_path / "early.py").write_text(
+        "import pathlib, time\nfrom cellnet import _launcher\n"
+        "if _launcher.discover().rank == 0:\n"
+        "    from cellnet import communication\n"
+        "    pathlib.Path('fault').write_text(str(time.time()))\n"
+        "    communication.init()\n"
+    )
+    outcome = jobs.run_job(2, [sys.executable, "early.py"], launcher, cwd=tmp_path, timeout=90)
+    assert_ended_promptly(outcome, tmp_path)
+    assert "rank 1 exited without calling init()" in outcome.output, outcome.output
+
+
 def test_a_killed_rank_ends_the_others_where_no_launcher_does(tmp_path):
     program = fault(tmp_path, FAULTS["is killed"][0], victim=2, others="time.sleep(100)")
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -119,6 +134,8 @@ def test_rank_0_may_go_on_alone_and_a_caught_exit_is_no_fault(launcher, tmp_path
 
 
 def test_a_job_on_one_host_listens_on_loopback_alone(tmp_path):
+    if "HYDRA" in _run.mpi_version(shutil.which("mpirun") or sys.executable):
+        pytest.skip("MPICH's library has a port of its own")
     body = """
         import psutil
         listening = [c.laddr.ip for c in psutil.Process().net_connections() if c.status == "LISTEN"]
