@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 from cellnet._messages import CellnetWarning as CellnetWarning
 
-_ROOMS = ("common", "communication", "compiler", "context", "models", "nn", "ops")
+_ROOMS = ("amp", "common", "communication", "compiler", "context", "models", "nn", "ops", "train")
 
 
 def __getattr__(name: str) -> Any:

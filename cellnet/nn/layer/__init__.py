@@ -2,12 +2,20 @@
 
 from typing import TYPE_CHECKING
 
-from cellnet.nn.layer import activation, basic, container, conv, pooling
+from cellnet.nn.layer import activation, basic, container, conv, pooling, sync_batchnorm
 from cellnet.nn.layer.activation import *  # noqa: F403
 from cellnet.nn.layer.basic import *  # noqa: F403
 from cellnet.nn.layer.container import *  # noqa: F403
 from cellnet.nn.layer.conv import *  # noqa: F403
 from cellnet.nn.layer.pooling import *  # noqa: F403
+from cellnet.nn.layer.sync_batchnorm import *  # noqa: F403
 
 if not TYPE_CHECKING:  # Type checkers follow the star imports, but not a computed list.
-    __all__ = [*activation.__all__, *basic.__all__, *container.__all__, *conv.__all__, *pooling.__all__]
+    __all__ = [
+        *sync_batchnorm.__all__,
+        *activation.__all__,
+        *basic.__all__,
+        *container.__all__,
+        *conv.__all__,
+        *pooling.__all__,
+    ]

@@ -1,0 +1,3 @@
+"""Learning rates as lists."""
+
+__all__: list[str] = []

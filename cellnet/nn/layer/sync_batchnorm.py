@@ -1,0 +1,3 @@
+"""Batch normalization over the ranks of a job."""
+
+__all__: list[str] = []

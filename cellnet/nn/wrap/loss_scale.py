@@ -1,0 +1,3 @@
+"""Train steps that scale the loss."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Collectives."""
+
+__all__: list[str] = []
