@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from cellnet import _checks, _messages, context
-from cellnet.common import Parameter, ParameterTuple, _tracing
+from cellnet.common import Parameter, ParameterTuple, Type, _tracing, bfloat16, float16, float32
 from cellnet.common.parameter import _UNNAMED
 from cellnet.compiler._arguments import arrays_to_tensors, map_leaves
 from cellnet.compiler._jit import CACHES, Caches, cache_for
+from cellnet.nn import _precision
 
 __all__ = ["Cell"]
 
@@ -22,6 +23,9 @@ class Cell:
         auto_prefix: Name the Parameters of child Cells by their path from this one, such as ``fc1.weight``.
         flags: Hints for MindSpore's compiler; not implemented.
     """
+
+    #: Set by `to_float`.
+    _compute_dtype: Type | None = None
 
     def __init__(self, auto_prefix: bool = True, flags: dict[str, Any] | None = None) -> None:
         _checks.only("Cell", "flags", flags or None, None)
@@ -46,7 +50,16 @@ class Cell:
         return cache_for(self, None, type(self).__name__, type(self).construct).run(self._run, args, kwargs)
 
     def _run(self, *args: Any, **kwargs: Any) -> Any:
-        return self.construct(*args, **kwargs)
+        if self._compute_dtype is None:
+            return self.construct(*args, **kwargs)
+        return _precision.call_in(self._compute_dtype, self._cast_on_use(), self.construct, *args, **kwargs)
+
+    def _cast_on_use(self) -> Iterator[Parameter]:
+        """The Parameters that `to_float` casts for this Cell. cellnet's layers cast their own, but no statistics."""
+        if not _is_built_in(self.construct):
+            for _, cell in self.cells_and_names():
+                is_layer = any(_is_built_in(base) for base in type(cell).__mro__ if base is not Cell)
+                yield from (p for _, p in cell.parameters_and_names(expand=False) if p.requires_grad or not is_layer)
 
     def _describe(self) -> str:
         """``Dense 'fc1'``, to begin an error message."""
@@ -140,6 +153,13 @@ class Cell:
         """Do nothing: gradients are recorded whenever one is being taken."""
         return self
 
+    def to_float(self, dst_type: Type) -> Self:
+        """Compute in `dst_type` here and in all Cells below. The Parameters keep their dtype and are cast on use."""
+        _checks.choice("to_float", "dst_type", dst_type, (float16, bfloat16, float32))
+        for _, cell in self.cells_and_names():
+            cell._compute_dtype = dst_type
+        return self
+
     # Parameters
 
     def parameters_and_names(self, name_prefix: str = "", expand: bool = True) -> Iterator[tuple[str, Parameter]]:
@@ -205,6 +225,10 @@ class Cell:
     def __repr__(self) -> str:
         children = "".join(f"\n({name}): {cell!r}" for name, cell in self._cells.items()).replace("\n", "\n  ")
         return f"{type(self).__name__}({self.extend_repr()}{children}{children[:1]})"
+
+
+def _is_built_in(member: Any) -> bool:
+    return getattr(member, "__module__", "").startswith("cellnet.nn.")
 
 
 def _join(prefix: str, name: str) -> str:

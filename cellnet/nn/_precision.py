@@ -1,0 +1,64 @@
+"""What `Cell.to_float` does to a call: its inputs, and the Parameters that it passes to operations, are cast."""
+
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from cellnet.common import Parameter, Tensor, Type
+from cellnet.common.tensor import _wrap
+from cellnet.compiler._arguments import map_leaves
+
+# These describe a Parameter, read it out, convert it themselves, or write to it with no underscore in their name.
+_EXACT = frozenset(
+    {"__get__", "__set__", "__setitem__", "__len__", "numel", "dim", "size", "stride", "is_floating_point", "detach"}
+    | {"to", "float", "double", "batch_norm", "instance_norm"}
+)
+
+
+class _Running(threading.local):
+    #: The innermost Cell's cast of Parameters. An outer Cell's does not apply inside it.
+    cast: "_CastOnUse | None" = None
+
+
+_running = _Running()
+
+
+def call_in(
+    dtype: Type, parameters: Iterable[Parameter], function: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    """Call `function` with its floating tensors cast to `dtype`, and each of `parameters` cast wherever it is used."""
+
+    def cast(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor) and leaf._data.is_floating_point() and leaf.dtype is not dtype:
+            return _wrap(leaf._data.to(dtype._torch))
+        return leaf
+
+    args, kwargs = map_leaves(cast, (args, kwargs))
+    others = {id(p._data) for p in parameters if p._data.is_floating_point() and p.dtype is not dtype}
+    outer, _running.cast = _running.cast, _CastOnUse(dtype._torch, others) if others else None
+    try:
+        if _running.cast is None:
+            return function(*args, **kwargs)
+        with _running.cast:
+            return function(*args, **kwargs)
+    finally:
+        _running.cast = outer
+
+
+class _CastOnUse(TorchFunctionMode):
+    def __init__(self, dtype: torch.dtype, tensor_ids: set[int]) -> None:
+        super().__init__()
+        self._dtype, self._tensor_ids = dtype, tensor_ids
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        writes = name.endswith("_") and not name.endswith("__")
+        if _running.cast is self and not writes and name not in _EXACT:
+            args, kwargs = map_leaves(self._cast, (args, kwargs))
+        return func(*args, **kwargs or {})
+
+    def _cast(self, leaf: Any) -> Any:
+        return leaf.to(self._dtype) if id(leaf) in self._tensor_ids else leaf
