@@ -1,4 +1,4 @@
-"""From Python and NumPy values to torch tensors on the context's device."""
+"""From Python, NumPy and torch values to torch tensors on the context's device."""
 
 from typing import Any
 
@@ -8,6 +8,12 @@ import torch
 from cellnet import _torch_private, context
 from cellnet.common import _tracing
 from cellnet.common.dtype import pytype_to_dtype
+
+
+def adopt(tensor: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
+    """`tensor` itself, unless it must change its device or its dtype."""
+    pytype_to_dtype(dtype or tensor.dtype)
+    return tensor.to(context._device(), dtype)
 
 
 def copy_to_torch(value: Any, dtype: torch.dtype | None = None) -> torch.Tensor:

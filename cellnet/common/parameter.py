@@ -42,7 +42,7 @@ class Parameter(Tensor):
     ) -> None:
         _tracing.refuse("creates a Parameter")
         value = Tensor(default_input, torch.int32 if type(default_input) is int else None)
-        self._storage = self._data = value._data.detach().contiguous()
+        self._storage = self._data = value._data.detach().clone(memory_format=torch.contiguous_format)
         self.name = _UNNAMED if name is None else name
         self.requires_grad = _checks.flag("Parameter", "requires_grad", requires_grad)
         self.layerwise_parallel = _checks.flag("Parameter", "layerwise_parallel", layerwise_parallel)

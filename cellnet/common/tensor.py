@@ -12,7 +12,7 @@ import torch
 
 from cellnet import _checks
 from cellnet.common import _tracing
-from cellnet.common._convert import copy_to_torch
+from cellnet.common._convert import adopt, copy_to_torch
 from cellnet.common.dtype import _BY_TORCH, Type, _to_torch, float32
 
 __all__ = ["Tensor"]
@@ -35,7 +35,7 @@ class Tensor:
 
     Args:
         input_data: An array, a number, nested lists or a Tensor, which is copied. An array keeps its dtype; Python
-            floats give float32 and Python integers int64.
+            floats give float32 and Python integers int64. A ``torch.Tensor`` is taken as by `from_torch`.
         dtype: The element type, if not that of `input_data`.
         shape: With `init`, the shape.
         init: An initializer that fills the tensor, in place of `input_data`.
@@ -59,8 +59,50 @@ class Tensor:
             self._data = copy_to_torch(init._array(shape), target or float32._torch)
         elif isinstance(input_data, Tensor):
             self._data = input_data._data.to(target or input_data._data.dtype, copy=True)
+        elif isinstance(input_data, torch.Tensor):
+            self._data = adopt(input_data, target)
         else:
             self._data = copy_to_torch(input_data, target)
+
+    # Sharing memory with other libraries
+
+    @staticmethod
+    def from_torch(tensor: torch.Tensor) -> "Tensor":
+        """A Tensor that shares the memory and the autograd history of `tensor`. It works in a trace too.
+
+        A tensor on another device than the context's is copied there.
+        """
+        if not isinstance(tensor, torch.Tensor):
+            raise TypeError(f"from_torch takes a torch.Tensor, but got {type(tensor).__name__}. Use Tensor(value).")
+        return _wrap(adopt(tensor))
+
+    def to_torch(self) -> torch.Tensor:
+        """The ``torch.Tensor`` that holds the values, with its autograd history. It works in a trace too."""
+        return self._data
+
+    @staticmethod
+    def from_numpy(array: np.ndarray) -> "Tensor":
+        """A Tensor that on the CPU shares the memory of `array`, if that is contiguous and writable."""
+        if not isinstance(array, np.ndarray):
+            raise TypeError(f"from_numpy takes a NumPy array, but got {type(array).__name__}. Use Tensor(value).")
+        shareable = array.flags.carray and array.dtype.isnative and array.dtype.kind in "biuf" and array.size > 1
+        return _wrap(adopt(torch.from_numpy(array))) if shareable and not _tracing.state.tracing else Tensor(array)
+
+    @staticmethod
+    def from_dlpack(source: Any) -> "Tensor":
+        """A Tensor that shares the memory of a DLPack capsule, or of an object with ``__dlpack__``."""
+        _tracing.refuse("takes a tensor through DLPack")
+        return _wrap(adopt(torch.from_dlpack(source)))
+
+    def to_dlpack(self) -> Any:
+        """A DLPack capsule of this Tensor's memory."""
+        return self.__dlpack__()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._values().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._data.__dlpack_device__()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -198,7 +240,7 @@ class Tensor:
         return map(_wrap, self._data)
 
 
-_OPERANDS = (Tensor, int, float, np.ndarray, np.generic, list, tuple)
+_OPERANDS = (Tensor, torch.Tensor, int, float, np.ndarray, np.generic, list, tuple)
 
 
 def _wrap(data: torch.Tensor) -> Tensor:
@@ -210,7 +252,9 @@ def _wrap(data: torch.Tensor) -> Tensor:
 
 def _unwrap(value: Any) -> torch.Tensor:
     """The torch tensor of a Tensor, or a new one for anything that `Tensor` accepts."""
-    return value._data if isinstance(value, Tensor) else copy_to_torch(value)
+    if isinstance(value, Tensor):
+        return value._data
+    return adopt(value) if isinstance(value, torch.Tensor) else copy_to_torch(value)
 
 
 def _as_tensor(value: Any) -> Tensor:
