@@ -2,11 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from cellnet.nn.layer import activation, basic, container, conv, pooling, sync_batchnorm
+from cellnet.nn.layer import activation, basic, container, conv, normalization, pooling, sync_batchnorm
 from cellnet.nn.layer.activation import *  # noqa: F403
 from cellnet.nn.layer.basic import *  # noqa: F403
 from cellnet.nn.layer.container import *  # noqa: F403
 from cellnet.nn.layer.conv import *  # noqa: F403
+from cellnet.nn.layer.normalization import *  # noqa: F403
 from cellnet.nn.layer.pooling import *  # noqa: F403
 from cellnet.nn.layer.sync_batchnorm import *  # noqa: F403
 
@@ -17,5 +18,6 @@ if not TYPE_CHECKING:  # Type checkers follow the star imports, but not a comput
         *basic.__all__,
         *container.__all__,
         *conv.__all__,
+        *normalization.__all__,
         *pooling.__all__,
     ]

@@ -36,17 +36,14 @@ class Dense(Cell):
         self.out_channels = _checks.integer("Dense", "out_channels", out_channels)
         self.has_bias = _checks.flag("Dense", "has_bias", has_bias)
         shape = (self.out_channels, self.in_channels)
-        self.weight, self.bias = _weights.weight_and_bias("Dense", shape, weight_init, bias_init, has_bias, dtype)
+        biases = self.out_channels if has_bias else 0
+        self.weight, self.bias = _weights.weight_and_bias("Dense", shape, weight_init, bias_init, biases, dtype)
         self.activation = get_activation(activation)
 
     def construct(self, x: Tensor) -> Tensor:
-        _weights.check_dtype(self, x, self.weight)
-        if x.shape[-1:] != self.weight.shape[1:]:
-            raise ValueError(
-                f"{self._describe()} expects {self.weight.shape[1]} input features but got shape {x.shape}. "
-                f"Build it with in_channels={x.shape[-1] if x.ndim else 1}, or check the input size."
-            )
-        x = ops.dense(x, self.weight, self.bias)
+        weight, bias = _weights.for_input(self, x, self.weight, self.bias)
+        _weights.check_features(self, x, weight.shape[1], "in_channels")
+        x = ops.dense(x, weight, bias)
         return x if self.activation is None else self.activation(x)
 
     def extend_repr(self) -> str:

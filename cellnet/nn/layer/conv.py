@@ -52,18 +52,17 @@ class Conv2d(Cell):
         if in_channels % group or out_channels % group:
             raise ValueError(f"Conv2d: group={group} must divide both {in_channels} and {out_channels} channels.")
         shape = (self.out_channels, self.in_channels // self.group, *self.kernel_size)
-        self.weight, self.bias = _weights.weight_and_bias("Conv2d", shape, weight_init, bias_init, has_bias, dtype)
+        biases = self.out_channels if has_bias else 0
+        self.weight, self.bias = _weights.weight_and_bias("Conv2d", shape, weight_init, bias_init, biases, dtype)
 
     def construct(self, x: Tensor) -> Tensor:
-        _weights.check_dtype(self, x, self.weight)
+        weight, bias = _weights.for_input(self, x, self.weight, self.bias)
         if x.ndim != 4 or x.shape[1] != self.in_channels:
             raise ValueError(
                 f"{self._describe()} expects shape (batch, {self.in_channels}, height, width) but got {x.shape}. "
                 "Put the channels on axis 1, or build it with another in_channels."
             )
-        return ops.conv2d(
-            x, self.weight, self.bias, self.stride, self.pad_mode, self.padding, self.dilation, self.group
-        )
+        return ops.conv2d(x, weight, bias, self.stride, self.pad_mode, self.padding, self.dilation, self.group)
 
     def extend_repr(self) -> str:
         return (
