@@ -4,6 +4,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import torch
+
 
 class _State(threading.local):
     #: Tensors are fake and have no values.
@@ -12,6 +14,8 @@ class _State(threading.local):
     inline = False
     #: A gradient is being taken of what runs now.
     differentiating = False
+    #: In a trace: gives the truth value that a tensor has on the path that is being traced.
+    decide: Callable[[torch.Tensor], bool] | None = None
 
 
 state = _State()
@@ -32,6 +36,21 @@ def refuse(reason: str) -> None:
     """End the trace, if there is one. `reason` continues the sentence "This line ..."."""
     if state.tracing:
         raise Untraceable(reason)
+
+
+def truth(data: torch.Tensor) -> bool:
+    """``bool(data)`` for a tensor with one element. A trace follows both outcomes."""
+    return bool(data) if state.decide is None else state.decide(data)
+
+
+@contextmanager
+def deciding(decide: Callable[[torch.Tensor], bool]) -> Iterator[None]:
+    """In this block `truth` asks `decide`."""
+    outer, state.decide = state.decide, decide
+    try:
+        yield
+    finally:
+        state.decide = outer
 
 
 def run_untraced(action: Callable[[], None]) -> None:

@@ -75,6 +75,13 @@ def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
     return function(value)
 
 
+def identities(value: Any) -> tuple[Any, ...]:
+    """The torch tensor that each Tensor in `value` holds now. An assignment to a Tensor may give it another."""
+    leaves: list[Any] = []
+    map_leaves(leaves.append, value)
+    return tuple(leaf._data for leaf in leaves if type(leaf) is Tensor)
+
+
 def describe_change(old: Any, new: Any) -> tuple[str, str]:
     """The name of the first argument in which the keys of two calls differ, and a description of how."""
     (_, (_, *old_positional), (_, old_names, *old_named)), (_, (_, *positional), (_, names, *named)) = old, new

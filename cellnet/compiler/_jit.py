@@ -13,7 +13,7 @@ import torch
 
 from cellnet import _checks, _messages, context
 from cellnet.common import _tracing
-from cellnet.compiler import _arguments, _trace
+from cellnet.compiler import _arguments, _errors, _trace
 from cellnet.compiler._cuda_graph import CudaGraph
 from cellnet.compiler._program import Program
 from cellnet.compiler._reach import Opaque
@@ -35,7 +35,7 @@ class JitStats:
 
     #: Calls that were traced, whether or not that gave a graph.
     traces: int
-    #: The graphs, as traced.
+    #: The graphs, as traced. A call that reads a flag between graphs has one before it and one for each side.
     graphs: tuple[torch.fx.GraphModule, ...]
     #: How many of them ``torch.compile`` has built.
     compiled: int
@@ -64,6 +64,14 @@ class GraphCache:
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """``function(*args, **kwargs)``, through a graph where one can be had."""
+        try:
+            return self._dispatch(function, args, kwargs)
+        except Exception as error:
+            _errors.locate(error)
+            _errors.hide_compiler_frames(error)
+            raise
+
+    def _dispatch(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         tensors: list[torch.Tensor] = []
         key = _arguments.split((args, kwargs), tensors), context._settings.compile, context._settings.device
         self._calls += 1
@@ -85,12 +93,13 @@ class GraphCache:
 
     def stats(self) -> JitStats:
         programs = [entry for entries in self._entries.values() for entry in entries if isinstance(entry, Program)]
+        parts = [part for program in programs for part in program.first.walk()]
         return JitStats(
             traces=self._traces,
-            graphs=tuple(program.graph.module for program in programs),
-            compiled=sum(program.compiled for program in programs),
+            graphs=tuple(part.module for part in parts),
+            compiled=sum(part.compiled for part in parts),
             op_by_op_calls=self._op_by_op_calls,
-            cuda_graph_replays=sum(p.runner.replays for p in programs if isinstance(p.runner, CudaGraph)),
+            cuda_graph_replays=sum(p.runner.replays for p in parts if isinstance(p.runner, CudaGraph)),
         )
 
     def _add(self, key: Hashable, entry: Program | Refusal) -> None:

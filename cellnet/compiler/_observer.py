@@ -1,7 +1,7 @@
 """Follows the Python code that runs during a trace."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import CodeType, FrameType
 from typing import Any
@@ -9,16 +9,12 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from cellnet.common import Tensor, _tracing
 from cellnet.common._tracing import Untraceable, refuse
 from cellnet.compiler import _code
 from cellnet.compiler._code import Origin
+from cellnet.compiler._errors import user_line
 from cellnet.compiler._reach import Reach
-
-
-def user_line(frames: Iterable[tuple[FrameType, int]]) -> str | None:
-    """``file:line`` of the last of `frames` that is in the program's own code."""
-    lines = [f"{f.f_code.co_filename}:{n}" for f, n in frames if _code.origin(f.f_code.co_filename) is Origin.USER]
-    return lines[-1] if lines else None
 
 
 class Observer:
@@ -26,19 +22,20 @@ class Observer:
 
     Args:
         reach: Receives the code.
+        decide: Gives the truth value of a tensor with one element.
         suspect: The label of a place. The observer then finds the line that changes it, which is slow.
     """
 
-    def __init__(self, reach: Reach, suspect: str | None = None) -> None:
+    def __init__(self, reach: Reach, decide: Callable[[torch.Tensor], bool], suspect: str | None = None) -> None:
         self.culprit: str | None = None
-        self._reach, self._suspect = reach, suspect
+        self._reach, self._decide, self._suspect = reach, decide, suspect
         self._announced: set[tuple[CodeType, int]] = set()
         self._last_line: str | None = None
 
     @contextmanager
     def watching(self) -> Iterator[None]:
         outer = sys.gettrace()
-        with _NoRawValues():
+        with _NoRawValues(), _tracing.deciding(self._decide):
             sys.settrace(self._on_call)
             try:
                 yield
@@ -86,10 +83,19 @@ class _NoRawValues(TorchFunctionMode):
 
     _READERS = frozenset(
         getattr(torch.Tensor, name)
-        for name in ("item", "tolist", "numpy", "__array__", "__bool__", "__int__", "__float__", "__index__")
+        for name in ("item", "tolist", "numpy", "__array__", "__int__", "__float__", "__index__")
     )
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.Tensor.__bool__:
+            return _tracing.truth(args[0])
         if func in self._READERS:
             refuse("needs a tensor's value")
         return func(*args, **kwargs or {})
+
+
+def _truth(tensor: Tensor) -> bool:
+    return _tracing.truth(tensor._data) if tensor.size == 1 else tensor.item()
+
+
+Tensor.__bool__ = _truth  # type: ignore[method-assign, assignment]

@@ -3,6 +3,7 @@
 import traceback
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,25 +12,25 @@ import torch
 from cellnet import _torch_private
 from cellnet.common import Parameter, Tensor, Type, _tracing
 from cellnet.common._tracing import RunFirst, Untraceable
-from cellnet.compiler import _arguments
+from cellnet.compiler import _arguments, _errors, _masking
 from cellnet.compiler._guards import Guards
-from cellnet.compiler._observer import Observer, user_line
-from cellnet.compiler._places import PLAIN, Slot, Whole
+from cellnet.compiler._observer import Observer
+from cellnet.compiler._paths import Paths
+from cellnet.compiler._places import PLAIN, Slot, Whole, same
 from cellnet.compiler._reach import Reach
+from cellnet.compiler._stages import Stage, stages
 
 
 @dataclass
 class Graph:
-    """A traced call. `module` takes the call's tensors, then those in `slots`, then `state`."""
+    """A traced call. `first` takes the call's tensors, then those in `slots`, then `state`."""
 
-    module: torch.fx.GraphModule
+    first: Stage
     guards: Guards
     #: Places whose tensor the program may replace between calls.
     slots: list[Slot]
     #: Tensors that stay at one address, such as Parameters. The graph may write to them.
     state: list[torch.Tensor]
-    #: The function's result, with stand-ins where the graph's outputs go.
-    result: Any
 
 
 @dataclass
@@ -51,6 +52,7 @@ class _Call:
     arguments: tuple[tuple[Any, ...], dict[str, Any]]
     tensors: list[torch.Tensor]
     suspect: str | None = None
+    paths: Paths = field(default_factory=Paths)
     reach: Reach = field(default_factory=Reach)
     result: Any = None
     set_up_only: bool = False
@@ -71,36 +73,43 @@ def trace(function: Callable[..., Any], arguments: tuple[Any, Any], tensors: lis
 def _attempt(call: _Call) -> Graph | Refusal:
     try:
         module, changes = _record(call)
-    except (Untraceable, Exception) as error:
+        while not changes:
+            if not call.paths.add(module, call.result):
+                return _build(call)
+            module, changes = _record(call)
+    except (Untraceable, Exception, SystemExit) as error:
         # A mistake in the program comes back from the op-by-op run, with no frame of the tracer in its traceback.
         reason = str(error) if isinstance(error, Untraceable) else f"cannot be traced ({_first_line(error)})"
-        return Refusal(Guards(call.reach, []), user_line(traceback.walk_tb(error.__traceback__)), reason)
-    if not changes:
-        return _lift(module, call)
+        return Refusal(Guards(call.reach, []), _errors.user_line(traceback.walk_tb(error.__traceback__)), reason)
     first = changes[0]
     reason = (first.reason if isinstance(first, Whole) else Whole.reason).format(first.label)
     if call.set_up_only:
         return Refusal(Guards(call.reach, []), None, reason, set_up_only=True)
-    again = _Call(call.function, call.arguments, call.tensors, suspect=first.label)
-    _record(again)
+    again = _Call(call.function, call.arguments, call.tensors, suspect=first.label, paths=call.paths)
+    with suppress(Untraceable, Exception):
+        _record(again)
     return Refusal(Guards(call.reach, []), again.culprit, reason)
 
 
 def _record(call: _Call) -> tuple[torch.fx.GraphModule, list[Slot | Whole]]:
-    """The graph, and the places that tracing it changed. They are changed back."""
+    """The graph of the present path, and the places that tracing it changed. They are changed back."""
 
     def flat(*fakes: torch.Tensor) -> list[torch.Tensor]:
         counts = list(map(_torch_private.write_count, fakes))
-        result = _run_observed(call, *_arguments.replace_tensors(call.arguments, iter(fakes)))
-        if counts != list(map(_torch_private.write_count, fakes)):
+        arguments = _arguments.replace_tensors(call.arguments, iter(fakes))
+        held = _arguments.map_leaves(lambda leaf: leaf, arguments)
+        before = _arguments.identities(held)
+        result = _run_observed(call, *arguments)
+        if counts != list(map(_torch_private.write_count, fakes)) or not same(_arguments.identities(held), before):
             raise Untraceable("writes to a tensor argument")
         return _outputs(call, result)
 
     # Each example is an object of its own, even where one tensor was passed twice.
     examples = [torch.empty(data.shape, dtype=data.dtype, device=data.device) for data in call.tensors]
+    call.paths.rewind()
     try:
         with torch.no_grad(), torch.autograd.set_multithreading_enabled(False), _tracing.scope(tracing=True):
-            module = _torch_private.trace_on_fake_tensors(flat, examples)
+            module = _torch_private.trace_on_fake_tensors(flat, examples, _errors.note_site)
         changes = call.reach.changes()
         call.set_up_only = all(place.was_unset() for place in changes)
         return module, changes
@@ -112,7 +121,7 @@ def _run_observed(call: _Call, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     call.reach.add_root(call.function, "self")
     for position, value in [*enumerate(args), *kwargs.items()]:
         call.reach.add_root(value, f"argument {position}")
-    observer = Observer(call.reach, call.suspect)
+    observer = Observer(call.reach, call.paths.decide, call.suspect)
     with observer.watching():
         result = call.function(*args, **kwargs)
     call.culprit = observer.culprit
@@ -138,22 +147,20 @@ def _outputs(call: _Call, result: Any) -> list[torch.Tensor]:
 _STAND_IN = Tensor(0)
 
 
-def _lift(module: torch.fx.GraphModule, call: _Call) -> Graph:
-    """Make every real tensor that the trace touched an input of the graph."""
-    graph = module.graph
+def _build(call: _Call) -> Graph:
+    """Make every real tensor that the traces touched an input, and join the paths."""
+    graph = call.paths.graph
     readers: dict[int, list[torch.fx.Node]] = {}
     tensors: dict[int, torch.Tensor] = {}
     for node in graph.find_nodes(op="get_attr"):
-        value = getattr(module, node.target)
+        value = call.paths.attributes[node.target]
         if isinstance(value, torch.Tensor):
             readers.setdefault(id(value), []).append(node)
             tensors[id(value)] = value
     replaceable = _replaceable_tensors(call.reach)
     from_slots = [key for key in tensors if key in replaceable]
     fixed = [key for key in tensors if key not in replaceable]
-    body = next(node for node in graph.nodes if node.op != "placeholder")
-    with graph.inserting_before(body):
-        inputs = {key: graph.placeholder(f"state{n}") for n, key in enumerate(from_slots + fixed)}
+    inputs = {key: graph.placeholder(f"state{n}") for n, key in enumerate(from_slots + fixed)}
     for key, placeholder in inputs.items():
         placeholder.meta = dict(readers[key][0].meta)
         for node in readers[key]:
@@ -161,10 +168,13 @@ def _lift(module: torch.fx.GraphModule, call: _Call) -> Graph:
             for stand_in in (*aliases, node):
                 stand_in.replace_all_uses_with(placeholder)
                 graph.erase_node(stand_in)
-    graph.set_codegen(torch.fx.graph.CodeGen())
+    placeholders = [node for node in graph.nodes if node.op == "placeholder"]
+    moving = len(placeholders) - len(fixed)
+    tree = _masking.merged(call.paths.tree())
+    first = stages(tree, placeholders[:moving], placeholders[moving:], call.paths.attributes)
     guards = Guards(call.reach, list(replaceable.values()))
     slots, state = [replaceable[key] for key in from_slots], [tensors[key] for key in fixed]
-    return Graph(torch.fx.GraphModule(module, graph), guards, slots, state, call.result)
+    return Graph(first, guards, slots, state)
 
 
 def _replaceable_tensors(reach: Reach) -> dict[int, Slot]:

@@ -61,6 +61,10 @@ class Cell:
                 is_layer = any(_is_built_in(base) for base in type(cell).__mro__ if base is not Cell)
                 yield from (p for _, p in cell.parameters_and_names(expand=False) if p.requires_grad or not is_layer)
 
+    @property
+    def cls_name(self) -> str:
+        return type(self).__name__
+
     def _describe(self) -> str:
         """``Dense 'fc1'``, to begin an error message."""
         return f"{type(self).__name__} {self._attribute!r}" if self._attribute else type(self).__name__

@@ -201,7 +201,7 @@ def remember(cell, x):
 
 def branch(cell, x):
     cell.calls += 1
-    if x.sum() > 0:
+    if x.sum().item() > 0:
         return x * cell.calls
     return -x
 

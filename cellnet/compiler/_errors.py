@@ -1,0 +1,125 @@
+"""Makes an error name the Cell and the line of the program at which it arose, and hides the compiler's frames."""
+
+import linecache
+import os
+import traceback
+from collections.abc import Iterable, Sequence
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from cellnet import _torch_private
+from cellnet._messages import PACKAGE_DIR
+from cellnet.compiler import _code
+from cellnet.compiler._code import Origin
+
+#: The key in a node's ``meta`` of the place that it came from. Only operations that can fail on a value have it.
+SITE = "cellnet_site"
+_LOCATED = "_cellnet_located"
+_CELL_FILE = os.path.join(PACKAGE_DIR, "nn", "cell.py")
+_COMPILER_DIR = os.path.join(PACKAGE_DIR, "compiler", "")
+_FAIL_ON_VALUES = ("index", "gather", "scatter", "embedding", "take", "loss", "entropy", "linalg", "multinomial")
+_FAIL_ON_VALUES += ("div", "mod", "remainder", "assert")
+
+
+def user_line(frames: Iterable[tuple[FrameType, int]]) -> str | None:
+    """``file:line`` of the last of `frames` that is in the program's own code."""
+    lines = [f"{f.f_code.co_filename}:{n}" for f, n in frames if _code.origin(f.f_code.co_filename) is Origin.USER]
+    return lines[-1] if lines else None
+
+
+def locate(error: Exception) -> None:
+    """Add to `error`, which has just been caught, where it arose. The innermost call of this counts."""
+    inner = list(traceback.walk_tb(error.__traceback__))
+    if inner and not hasattr(error, _LOCATED):
+        frames = [*reversed(list(traceback.walk_stack(inner[0][0])))][:-1] + inner
+        _append(error, _site(frames), to_message=user_line(inner[-1:]) is None)
+
+
+def hide_compiler_frames(error: Exception) -> None:
+    """Take the frames of this package out of the traceback of `error`."""
+    entries, entry = [], error.__traceback__
+    while entry is not None:
+        entries.append(entry)
+        entry = entry.tb_next
+    kept = None
+    for entry in reversed(entries):
+        if not entry.tb_frame.f_code.co_filename.startswith(_COMPILER_DIR):
+            entry.tb_next, kept = kept, entry
+    error.__traceback__ = kept
+
+
+def note_site(node: Node) -> None:
+    """Remember where the operation that is being traced came from, if it could fail when the graph runs."""
+    op: Any = node.target
+    if hasattr(op, "namespace") and (op.namespace != "aten" or any(word in op.__name__ for word in _FAIL_ON_VALUES)):
+        node.meta[SITE] = _site([*reversed(list(traceback.walk_stack(None)))])
+
+
+def explained(error: Exception, module: torch.fx.GraphModule, inputs: Sequence[torch.Tensor]) -> Exception:
+    """The error of a graph that failed as it ran, as an op-by-op run would give it. It changes none of `inputs`."""
+    search = _Search(module)
+    try:
+        with torch.no_grad():
+            search.run(*(data.clone() for data in inputs))
+    except Exception as found:
+        # After a collective has been left out the values differ, and may cause an error of their own.
+        if search.site and (not search.skipped or str(found) == str(error)):
+            _append(found, search.site, to_message=True)
+            return found.with_traceback(None)
+    return error
+
+
+class _Search(torch.fx.Interpreter):
+    """Runs a graph one operation at a time, without the collectives, which no other rank would join."""
+
+    def __init__(self, module: torch.fx.GraphModule) -> None:
+        super().__init__(module)
+        self.extra_traceback = False
+        self.site: str | None = None
+        self.skipped = False
+
+    def run_node(self, n: Node) -> Any:
+        self.site = n.meta.get(SITE)
+        if getattr(n.target, "namespace", "aten") == "aten" or not _torch_private.written_arguments(n.target):
+            return super().run_node(n)
+        self.skipped = True
+        like = n.meta.get("val")
+        return torch.zeros(like.shape, dtype=like.dtype, device=like.device) if torch.is_tensor(like) else None
+
+
+def _append(error: Exception, site: str, to_message: bool) -> None:
+    vars(error)[_LOCATED] = True
+    if not site:
+        return
+    # A program may compare the messages of its own errors, and a KeyError's argument is the key.
+    if to_message and error.args == (str(error),):
+        error.args = (f"{error}\n{site}",)
+    else:
+        error.add_note(site)
+
+
+def _site(frames: list[tuple[FrameType, int]]) -> str:
+    """``In Dense 'block.fc' of Net, at file:line: source``, for `frames` from the outermost to the innermost."""
+    cells = [
+        frame.f_locals["self"]
+        for frame, _ in frames
+        if frame.f_code.co_name == "_run" and frame.f_code.co_filename == _CELL_FILE
+    ]
+    parts = [f"In {_name(cells)}"] if cells else []
+    if line := user_line(frames):
+        filename, _, number = line.rpartition(":")
+        parts.append(f"{'at' if cells else 'At'} {line}: {linecache.getline(filename, int(number)).strip()}")
+    return ", ".join(parts).removesuffix(": ")
+
+
+def _name(cells: list[Any]) -> str:
+    """The last of `cells`, with its path from the first one that names its Parameters."""
+    *outer, cell = cells
+    for root in outer:
+        for path, member in root.cells_and_names() if root._auto_prefix else ():
+            if member is cell and path:
+                return f"{cell.cls_name} {path!r} of {root.cls_name}"
+    return cell._describe()
