@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from cellnet import _checks
+from cellnet import _checks, _launcher
 
 __all__ = ["get_seed", "set_seed"]
 
@@ -16,13 +16,18 @@ _generator = np.random.default_rng()
 
 
 def set_seed(seed: int) -> None:
-    """Seed the initializers, and the global streams of Python, NumPy and torch."""
+    """Seed the initializers, and the global streams of Python, NumPy and torch.
+
+    torch's stream, from which dropout draws, differs between the ranks of a job. The others are the same on all.
+    """
     global _seed, _generator
     _seed = _checks.integer("set_seed", "seed", seed, minimum=0)
     _generator = np.random.default_rng(_seed)
     random.seed(_seed)
     np.random.seed(_seed % 2**32)
-    torch.manual_seed(_seed % 2**64)
+    rank = _launcher.discover().rank
+    # Hashed, since with ``seed + rank`` runs with neighbouring seeds would share masks.
+    torch.manual_seed(int(np.random.SeedSequence([_seed, rank]).generate_state(1)[0]) if rank else _seed % 2**64)
 
 
 def get_seed() -> int | None:

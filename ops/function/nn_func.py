@@ -1,42 +1,85 @@
 """The operations of neural networks."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.nn.functional as F
 
+from cellnet import _checks
 from cellnet.common import Tensor
 from cellnet.common.tensor import _unwrap, _wrap
 from cellnet.ops import _windows
+from cellnet.ops.function import _activations
+from cellnet.ops.function._activations import *  # noqa: F403
 
-__all__ = ["bias_add", "conv2d", "dense", "log_softmax", "max_pool2d", "relu", "softmax"]
-
-
-def relu(input: Tensor) -> Tensor:
-    """``max(input, 0)``."""
-    return _wrap(torch.relu(_unwrap(input)))
-
-
-def softmax(input: Tensor, axis: int = -1) -> Tensor:
-    """``exp(input)``, scaled to sum to 1 along `axis`."""
-    return _wrap(torch.softmax(_unwrap(input), axis))
-
-
-def log_softmax(logits: Tensor, axis: int = -1) -> Tensor:
-    """The logarithm of `softmax`, computed without overflow."""
-    return _wrap(torch.log_softmax(_unwrap(logits), axis))
+if not TYPE_CHECKING:  # Type checkers follow the star imports, but not a computed list.
+    __all__ = [
+        *_activations.__all__, "adaptive_avg_pool2d", "avg_pool2d", "bias_add", "conv1d", "conv2d", "dense", "dropout",
+        "max_pool2d", "pad",
+    ]  # fmt: skip
 
 
 def bias_add(input_x: Tensor, bias: Tensor) -> Tensor:
     """Add one value of `bias` to each channel, which is axis 1."""
-    x = _unwrap(input_x)
-    return _wrap(x + _unwrap(bias).reshape(-1, *[1] * (x.ndim - 2)))
+    x, offsets = _unwrap(input_x), _unwrap(bias)
+    if offsets.ndim != 1 or x.shape[1:2] != offsets.shape:
+        raise ValueError(
+            f"bias_add needs one bias for each channel on axis 1, but got shapes {tuple(x.shape)} and "
+            f"{tuple(offsets.shape)}. Use + to add along the last axis."
+        )
+    return _wrap(x + offsets.reshape(-1, *[1] * (x.ndim - 2)))
 
 
 def dense(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """``input @ weight.T + bias``."""
     return _wrap(F.linear(_unwrap(input), _unwrap(weight), None if bias is None else _unwrap(bias)))
+
+
+def dropout(input: Tensor, p: float = 0.5, training: bool = True, seed: int | None = None) -> Tensor:
+    """In training, zero each element with probability `p` and divide the others by ``1 - p``.
+
+    The masks come from the stream that `set_seed` seeds, which differs between ranks. `seed` is not implemented.
+    """
+    _checks.only("dropout", "seed", seed, None)
+    p, x = _checks.number("dropout", "p", p, maximum=1.0), _unwrap(input)
+    return _wrap(torch.native_dropout(x, p, True)[0] if training and p else x)
+
+
+def pad(input_x: Tensor, padding: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
+    """Extend the last axes. `padding` is (before, after) for the last axis, then for the one before it, and so on.
+
+    `mode` is ``'constant'``, which fills with `value` or 0, ``'reflect'``, ``'replicate'`` or ``'circular'``.
+    """
+    _checks.choice("pad", "mode", mode, ("constant", "reflect", "replicate", "circular"))
+    return _wrap(F.pad(_unwrap(input_x), [int(width) for width in padding], mode, value))
+
+
+def conv1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    pad_mode: str = "valid",
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Tensor:
+    """`conv2d` for shape (batch, channels, length), with `weight` of shape (out, in / groups, width)."""
+    x, kernel = _unwrap(input), _unwrap(weight)
+    if x.ndim != 3 or kernel.ndim != 3:
+        raise ValueError(
+            f"conv1d takes an input and a weight of 3 axes, but got shapes {tuple(x.shape)} and {tuple(kernel.shape)}."
+        )
+    (step,), (gap,) = (
+        _checks.integers("conv1d", "stride", stride, 1),
+        _checks.integers("conv1d", "dilation", dilation, 1),
+    )
+    (side,) = _checks.integers("conv1d", "padding", padding, 1, minimum=0)
+    pad_mode = _windows.pad_mode("conv1d", pad_mode, (side,))
+    rows = _wrap(x.unsqueeze(2)), _wrap(kernel.unsqueeze(2))
+    return _wrap(conv2d(*rows, bias, (1, step), pad_mode, (0, side), (1, gap), groups)._data.squeeze(2))
 
 
 def conv2d(
@@ -78,7 +121,51 @@ def max_pool2d(
     return tuple(map(_wrap, F.max_pool2d(*arguments, True))) if return_indices else _wrap(F.max_pool2d(*arguments))
 
 
+def avg_pool2d(
+    input_x: Tensor,
+    kernel_size: Any = 1,
+    stride: Any = 1,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = 0,
+) -> Tensor:
+    """The mean of each window.
+
+    Args:
+        padding: One number, or (top, bottom, left, right).
+        ceil_mode: Keep a last window that reaches beyond the padded image.
+        count_include_pad: The padding counts in the divisor.
+        divisor_override: Unless it is 0, the divisor of every window.
+    """
+    x = _unwrap(input_x)
+    kernel, stride = (
+        _windows.pair("avg_pool2d", "kernel_size", kernel_size),
+        _windows.pair("avg_pool2d", "stride", stride),
+    )
+    top, bottom, left, right = _windows.sides("avg_pool2d", padding)
+    divisor = _checks.integer("avg_pool2d", "divisor_override", divisor_override or 0, minimum=0) or None
+    if top == bottom <= kernel[0] // 2 and left == right <= kernel[1] // 2:
+        return _wrap(F.avg_pool2d(x, kernel, stride, (top, left), ceil_mode, count_include_pad, divisor))
+    _checks.only("avg_pool2d with uneven padding, or more than half a window of it", "ceil_mode", ceil_mode, False)
+
+    def pool(image: torch.Tensor) -> torch.Tensor:
+        return F.avg_pool2d(F.pad(image, (left, right, top, bottom)), kernel, stride, divisor_override=divisor)
+
+    return _wrap(pool(x) if count_include_pad or divisor else pool(x) / pool(x.new_ones(1, *x.shape[-2:])))
+
+
+def adaptive_avg_pool2d(input: Tensor, output_size: Any) -> Tensor:
+    """Means over windows that are chosen to give `output_size`. None for the height or the width keeps it."""
+    return _wrap(F.adaptive_avg_pool2d(_unwrap(input), output_size))
+
+
 def _max_pool_same(x: Tensor, kernel: tuple[int, ...], stride: tuple[int, ...]) -> Tensor:
     data = _unwrap(x)
     top, bottom, left, right = _windows.same_padding(data.shape[-2:], kernel, stride, (1, 1))
     return max_pool2d(_wrap(F.pad(data, (left, right, top, bottom), value=-math.inf)), kernel, stride)
+
+
+def _avg_pool_same(x: Tensor, kernel: tuple[int, ...], stride: tuple[int, ...], divisor: int | None = None) -> Tensor:
+    sides = _windows.same_padding(x.shape[-2:], kernel, stride, (1, 1))
+    return avg_pool2d(x, kernel, stride, sides, count_include_pad=False, divisor_override=divisor)

@@ -1,14 +1,18 @@
-"""Fully connected layers and layers that only reshape."""
+"""The fully connected layer, and simple layers with no weights."""
 
+from collections.abc import Sequence
 from typing import Any
+
+import torch
 
 from cellnet import _checks, ops
 from cellnet.common import Tensor, float32
+from cellnet.common.tensor import _wrap
 from cellnet.nn.cell import Cell
 from cellnet.nn.layer import _weights
 from cellnet.nn.layer.activation import get_activation
 
-__all__ = ["Dense", "Flatten"]
+__all__ = ["Dense", "Dropout", "Flatten", "Identity", "Pad"]
 
 
 class Dense(Cell):
@@ -59,3 +63,77 @@ class Flatten(Cell):
 
     def construct(self, x: Tensor) -> Tensor:
         return ops.flatten(x, start_dim=self.start_dim, end_dim=self.end_dim)
+
+
+class Identity(Cell):
+    """Returns its input. It takes any arguments, so that it can stand in for another layer."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+    def construct(self, input: Any) -> Any:
+        return input
+
+
+class Dropout(Cell):
+    """In training, zero random elements and scale the others so that the mean stays.
+
+    ``Dropout(0.8)`` keeps 80%, while ``Dropout(p=0.8)`` drops 80%. Given both, `p` counts. The output has the input's
+    dtype whatever `dtype` is, as in MindSpore.
+    """
+
+    def __init__(self, keep_prob: float = 0.5, p: float | None = None, dtype: Any = float32) -> None:
+        super().__init__()
+        self.keep_prob = _checks.number("Dropout", "keep_prob", keep_prob, maximum=1.0)
+        self.p = None if p is None else _checks.number("Dropout", "p", p, maximum=1.0)
+        if self._rate() == 1:
+            raise ValueError(
+                f"Dropout({f'keep_prob={keep_prob}' if p is None else f'p={p}'}) would drop everything. "
+                "The first argument is the share to keep, and p the share to drop."
+            )
+
+    def _rate(self) -> float:
+        return 1 - self.keep_prob if self.p is None else self.p
+
+    def construct(self, x: Tensor) -> Tensor:
+        return ops.dropout(x, self._rate(), self.training)
+
+    def extend_repr(self) -> str:
+        return f"keep_prob={self.keep_prob}" if self.p is None else f"p={self.p}"
+
+
+class Pad(Cell):
+    """Extend each axis by its (before, after) in `paddings`.
+
+    ``'CONSTANT'`` fills with zeros. ``'SYMMETRIC'`` mirrors the input with its edge, and ``'REFLECT'`` without.
+
+    >>> Pad(((2, 1),), "REFLECT")(Tensor([1, 2, 3])).tolist()
+    [3, 2, 1, 2, 3, 2]
+    """
+
+    def __init__(self, paddings: Sequence[Sequence[int]], mode: str = "CONSTANT") -> None:
+        super().__init__()
+        if not isinstance(paddings, tuple | list) or not all(isinstance(pair, tuple | list) for pair in paddings):
+            raise TypeError(f"Pad: paddings must have a (before, after) for each axis, but got {paddings!r}.")
+        self.paddings = tuple(_checks.integers("Pad", "each of paddings", pair, 2, minimum=0) for pair in paddings)
+        self.mode = _checks.choice("Pad", "mode", mode, ("CONSTANT", "REFLECT", "SYMMETRIC"))
+
+    def construct(self, x: Tensor) -> Tensor:
+        if x.ndim != len(self.paddings):
+            raise ValueError(
+                f"{self._describe()} has paddings for {len(self.paddings)} axes but got shape {x.shape}. "
+                "Give (0, 0) for an axis that stays as it is."
+            )
+        if self.mode == "CONSTANT":
+            return ops.pad(x, [width for pair in reversed(self.paddings) for width in pair])
+        data, edge = x._data, int(self.mode == "REFLECT")
+        for axis, (size, (before, after)) in enumerate(zip(x.shape, self.paddings, strict=True)):
+            if max(before, after) > size - edge:
+                raise ValueError(
+                    f"{self._describe()} can mirror {size - edge} elements of axis {axis} of shape {x.shape}, but the "
+                    f"padding is {(before, after)}. Pad less, or use mode='CONSTANT'."
+                )
+            if before or after:
+                head, tail = data.narrow(axis, edge, before), data.narrow(axis, size - edge - after, after)
+                data = torch.cat([head.flip(axis), data, tail.flip(axis)], axis)
+        return _wrap(data)

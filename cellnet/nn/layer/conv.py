@@ -2,25 +2,22 @@
 
 from typing import Any
 
+import numpy as np
+import torch.nn.functional as F
+
 from cellnet import _checks, ops
 from cellnet.common import Tensor, float32
+from cellnet.common.tensor import _wrap
 from cellnet.nn.cell import Cell
 from cellnet.nn.layer import _weights
 from cellnet.ops import _windows
 
-__all__ = ["Conv2d"]
+__all__ = ["Conv1d", "Conv2d", "Conv2dTranspose"]
 
 
-class Conv2d(Cell):
-    """A convolution over images of shape (batch, channels, height, width). By default it has no bias.
-
-    Args:
-        pad_mode: ``'same'`` gives ``ceil(size / stride)`` outputs, with an odd cell of padding at the bottom and
-            the right. ``'valid'`` pads nothing. ``'pad'`` pads by `padding`.
-        padding: One number, or (top, bottom, left, right).
-        group: The number of groups that the channels are split into.
-        weight_init: As for `Dense`, with shape (out_channels, in_channels / group, height, width).
-    """
+class _Conv(Cell):
+    _axes: tuple[str, ...] = ("height", "width")
+    _transposed = False
 
     def __init__(
         self,
@@ -39,29 +36,35 @@ class Conv2d(Cell):
         dtype: Any = float32,
     ) -> None:
         super().__init__()
-        _checks.only("Conv2d", "data_format", data_format, "NCHW")
-        self.in_channels = _checks.integer("Conv2d", "in_channels", in_channels)
-        self.out_channels = _checks.integer("Conv2d", "out_channels", out_channels)
-        self.kernel_size = _windows.pair("Conv2d", "kernel_size", kernel_size)
-        self.stride = _windows.pair("Conv2d", "stride", stride)
-        self.dilation = _windows.pair("Conv2d", "dilation", dilation)
-        self.pad_mode = _windows.pad_mode("Conv2d", pad_mode, _windows.sides("Conv2d", padding))
+        owner = type(self).__name__
+        _checks.only(owner, "data_format", data_format, "NCHW")
+        self.in_channels = _checks.integer(owner, "in_channels", in_channels)
+        self.out_channels = _checks.integer(owner, "out_channels", out_channels)
+        self.kernel_size = _windows.pair(owner, "kernel_size", kernel_size)
+        self.stride = _windows.pair(owner, "stride", stride)
+        self.dilation = _windows.pair(owner, "dilation", dilation)
+        self.pad_mode = _windows.pad_mode(owner, pad_mode, _windows.sides(owner, padding))
         self.padding = padding
-        self.group = _checks.integer("Conv2d", "group", group)
-        self.has_bias = _checks.flag("Conv2d", "has_bias", has_bias)
+        self.group = _checks.integer(owner, "group", group)
+        self.has_bias = _checks.flag(owner, "has_bias", has_bias)
         if in_channels % group or out_channels % group:
-            raise ValueError(f"Conv2d: group={group} must divide both {in_channels} and {out_channels} channels.")
-        shape = (self.out_channels, self.in_channels // self.group, *self.kernel_size)
-        biases = self.out_channels if has_bias else 0
-        self.weight, self.bias = _weights.weight_and_bias("Conv2d", shape, weight_init, bias_init, biases, dtype)
+            raise ValueError(f"{owner}: group={group} must divide both {in_channels} and {out_channels} channels.")
+        rows, columns = (
+            (self.in_channels, self.out_channels) if self._transposed else (self.out_channels, self.in_channels)
+        )
+        shape, biases = (rows, columns // self.group, *self.kernel_size), self.out_channels if has_bias else 0
+        self.weight, self.bias = _weights.weight_and_bias(owner, shape, weight_init, bias_init, biases, dtype)
 
-    def construct(self, x: Tensor) -> Tensor:
-        weight, bias = _weights.for_input(self, x, self.weight, self.bias)
-        if x.ndim != 4 or x.shape[1] != self.in_channels:
+    def _weights_for(self, x: Tensor) -> list[Any]:
+        weights = _weights.for_input(self, x, self.weight, self.bias)
+        if x.ndim != 2 + len(self._axes) or x.shape[1] != self.in_channels:
             raise ValueError(
-                f"{self._describe()} expects shape (batch, {self.in_channels}, height, width) but got {x.shape}. "
-                "Put the channels on axis 1, or build it with another in_channels."
+                f"{self._describe()} expects shape (batch, {self.in_channels}, {', '.join(self._axes)}) but got "
+                f"{x.shape}. Put the channels on axis 1, or build it with another in_channels."
             )
+        return weights
+
+    def _convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return ops.conv2d(x, weight, bias, self.stride, self.pad_mode, self.padding, self.dilation, self.group)
 
     def extend_repr(self) -> str:
@@ -69,3 +72,123 @@ class Conv2d(Cell):
             f"input_channels={self.in_channels}, output_channels={self.out_channels}, kernel_size={self.kernel_size}, "
             f"stride={self.stride}, pad_mode={self.pad_mode}, has_bias={self.has_bias}"
         )
+
+
+class Conv2d(_Conv):
+    """A convolution over images of shape (batch, channels, height, width). By default it has no bias.
+
+    Args:
+        pad_mode: ``'same'`` gives ``ceil(size / stride)`` outputs, with an odd cell of padding at the bottom and
+            the right. ``'valid'`` pads nothing. ``'pad'`` pads by `padding`.
+        padding: One number, or (top, bottom, left, right).
+        group: The number of groups that the channels are split into.
+        weight_init: As for `Dense`, with shape (out_channels, in_channels / group, height, width).
+    """
+
+    def construct(self, x: Tensor) -> Tensor:
+        return self._convolve(x, *self._weights_for(x))
+
+
+class Conv1d(_Conv):
+    """`Conv2d` for shape (batch, channels, length).
+
+    The weight has shape (out_channels, in_channels / group, 1, kernel_size). An array as `weight_init` lacks the 1.
+    """
+
+    _axes = ("length",)
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int,
+        stride: int = 1,
+        pad_mode: str = "same",
+        padding: int = 0,
+        dilation: int = 1,
+        group: int = 1,
+        has_bias: bool = False,
+        weight_init: Any = None,
+        bias_init: Any = None,
+        dtype: Any = float32,
+    ) -> None:
+        if isinstance(weight_init, Tensor | np.ndarray) and weight_init.ndim == 3:
+            weight_init = weight_init[:, :, None]
+        super().__init__(
+            in_channels,
+            out_channels,
+            (1, kernel_size),
+            (1, stride),
+            pad_mode,
+            (0, 0, padding, padding),
+            (1, dilation),
+            group,
+            has_bias,
+            weight_init,
+            bias_init,
+            dtype=dtype,
+        )
+
+    def construct(self, x: Tensor) -> Tensor:
+        weight, bias = self._weights_for(x)
+        return _wrap(self._convolve(_wrap(x._data.unsqueeze(2)), weight, bias)._data.squeeze(2))
+
+
+class Conv2dTranspose(_Conv):
+    """The transpose of `Conv2d`, whose weight has shape (in_channels, out_channels / group, height, width).
+
+    Args:
+        pad_mode: ``'same'`` gives ``size * stride`` outputs. ``'valid'`` cuts nothing off, and gives at least as many.
+            ``'pad'`` cuts off `padding`.
+        output_padding: Rows and columns of zeros that are put after the result, as MindSpore does. PyTorch's argument
+            of this name computes them.
+    """
+
+    _transposed = True
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        pad_mode: str = "same",
+        padding: Any = 0,
+        output_padding: Any = 0,
+        dilation: Any = 1,
+        group: int = 1,
+        has_bias: bool = False,
+        weight_init: Any = None,
+        bias_init: Any = None,
+        dtype: Any = float32,
+    ) -> None:
+        geometry = in_channels, out_channels, kernel_size, stride, pad_mode, padding, dilation, group
+        super().__init__(*geometry, has_bias, weight_init, bias_init, dtype=dtype)
+        self.output_padding = _checks.integers("Conv2dTranspose", "output_padding", output_padding, 2, minimum=0)
+        _windows.pad_mode("Conv2dTranspose", pad_mode, self.output_padding)
+
+    def construct(self, x: Tensor) -> Tensor:
+        weight, bias = self._weights_for(x)
+        top, bottom, left, right = self._cuts()
+        # torch cuts both sides alike. What remains is cut, or filled with zeros, afterwards.
+        rows, columns = max(0, min(top, bottom)), max(0, min(left, right))
+        data = F.conv_transpose2d(
+            x._data, weight._data, None, self.stride, (rows, columns), 0, self.group, self.dilation
+        )
+        rest = columns - left, columns - right, rows - top, rows - bottom
+        x = _wrap(F.pad(data, rest) if any(rest) else data)
+        if bias is not None:
+            x = ops.bias_add(x, bias)
+        return ops.pad(x, (0, self.output_padding[1], 0, self.output_padding[0])) if any(self.output_padding) else x
+
+    def _cuts(self) -> tuple[int, ...]:
+        """What is cut from the top, bottom, left and right of the full result. Less than nothing extends it."""
+        if self.pad_mode == "pad":
+            return _windows.sides("Conv2dTranspose", self.padding)
+        cuts: list[int] = []
+        for width, step, gap in zip(self.kernel_size, self.stride, self.dilation, strict=True):
+            excess = (width - 1) * gap + 1 - step
+            total = excess if self.pad_mode == "same" else min(0, excess)
+            before = max(0, total // 2)
+            cuts += [before, total - before]
+        return tuple(cuts)

@@ -1,0 +1,192 @@
+"""The time loop of LSTM and GRU.
+
+In a graph the loop is one opaque operation, and its backward pass another. Unrolled, a long sequence would take many
+minutes to compile, and torch's own LSTM operation cannot be traced together with its gradient.
+
+A state is ``[h, c]`` for an LSTM and ``[h]`` for a GRU. The gates are in the order input, forget, cell, output for the
+one, and reset, update, new for the other.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+
+from cellnet.common import _tracing
+
+State = Sequence[torch.Tensor]
+
+
+class Weights(NamedTuple):
+    """Those of one layer in one direction."""
+
+    input: torch.Tensor
+    hidden: torch.Tensor
+    input_bias: torch.Tensor | None = None
+    hidden_bias: torch.Tensor | None = None
+
+
+def step(x: torch.Tensor, state: State, weights: Weights) -> list[torch.Tensor]:
+    """The state after the input `x`."""
+    return _advance(F.linear(x, weights.input, weights.input_bias), state, weights.hidden, weights.hidden_bias)
+
+
+def run(
+    x: torch.Tensor,
+    states: State,
+    weights: Sequence[Weights],
+    directions: int,
+    dropout: float = 0.0,
+    lengths: torch.Tensor | None = None,
+) -> tuple[torch.Tensor, list[torch.Tensor]]:
+    """The last layer's outputs for `x` of shape (time, batch, features), and the final states.
+
+    `weights`, and axis 0 of each of `states`, go by layer and within it by direction. From a sequence's length on, its
+    outputs are zero and its state stands still.
+    """
+    if lengths is not None:
+        lengths = lengths.long().clamp(0, len(x))
+        times = torch.arange(len(x), device=x.device).unsqueeze(1)
+        within, samples = times < lengths, torch.arange(len(lengths), device=x.device)
+        backwards = torch.where(within, lengths - 1 - times, times)
+
+    def flipped(sequence: torch.Tensor) -> torch.Tensor:
+        return sequence.flip(0) if lengths is None else sequence[backwards, samples]
+
+    def masked(sequence: torch.Tensor) -> torch.Tensor:
+        return sequence if lengths is None else torch.where(within.unsqueeze(2), sequence, 0)
+
+    def final(history: torch.Tensor) -> torch.Tensor:
+        return history[-1] if lengths is None else history[lengths, samples]
+
+    x, finals = masked(x), []
+    for first in range(0, len(weights), directions):
+        if first and dropout:
+            x = torch.native_dropout(x, dropout, True)[0]
+        outputs = []
+        for index in range(first, first + directions):
+            own, state = weights[index], [part[index] for part in states]
+            inputs = F.linear(x if index == first else flipped(x), own.input, own.input_bias)
+            loop: Any = _OpaqueLoop.apply if _tracing.state.tracing else _loop
+            histories = loop(inputs, own.hidden, own.hidden_bias, *state)
+            outputs.append(histories[0][1:] if index == first else flipped(histories[0][1:]))
+            finals.append([final(history) for history in histories])
+        x = masked(torch.cat(outputs, 2))
+    return x, [torch.stack(parts) for parts in zip(*finals, strict=True)]
+
+
+def _advance(inputs: torch.Tensor, state: State, weight: torch.Tensor, bias: torch.Tensor | None) -> list[torch.Tensor]:
+    hidden = F.linear(state[0], weight, bias)
+    if len(state) == 2:
+        write, forget, new, read = _lstm_gates(inputs, hidden)
+        cell = forget * state[1] + write * new
+        return [read * cell.tanh(), cell]
+    _, keep, new = _gru_gates(inputs, hidden)
+    return [new + keep * (state[0] - new)]
+
+
+def _lstm_gates(inputs: torch.Tensor, hidden: torch.Tensor) -> State:
+    write, forget, new, read = (inputs + hidden).chunk(4, -1)
+    return write.sigmoid(), forget.sigmoid(), new.tanh(), read.sigmoid()
+
+
+def _gru_gates(inputs: torch.Tensor, hidden: torch.Tensor) -> State:
+    split = inputs.shape[-1] // 3 * 2
+    reset, keep = (inputs[..., :split] + hidden[..., :split]).sigmoid().chunk(2, -1)
+    return reset, keep, (inputs[..., split:] + reset * hidden[..., split:]).tanh()
+
+
+def _loop(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, *state: torch.Tensor) -> State:
+    """The history of each part of the state, of shape (time + 1, batch, hidden). It begins with `state`."""
+    states: list[State] = [state]
+    for row in inputs.unbind():
+        states.append(_advance(row, states[-1], weight, bias))
+    return [torch.stack(parts) for parts in zip(*states, strict=True)]
+
+
+def _loop_backward(gradients: State, slopes: torch.Tensor, carries: State, weight: torch.Tensor) -> State:
+    """Complete `gradients`, those of the histories, with what each state passes on to later ones.
+
+    `slopes` (time, batch, gates, hidden) and `carries` are the derivatives that `_OpaqueLoop.backward` describes.
+    """
+    totals = [gradient.clone(memory_format=torch.contiguous_format) for gradient in gradients]
+    h, c = totals[0].unbind(), totals[-1].unbind()
+    for t in reversed(range(len(slopes))):
+        if len(totals) == 2:
+            c[t + 1].addcmul_(h[t + 1], carries[1][t])
+        c[t].addcmul_(c[t + 1], carries[0][t])
+        h[t].addmm_(_gate_gradients(h[t + 1], c[t + 1], slopes[t]), weight)
+    return totals
+
+
+def _gate_gradients(h: torch.Tensor, c: torch.Tensor, slopes: torch.Tensor) -> torch.Tensor:
+    """An LSTM's last gate acts on h and its others on c. For a GRU `c` is `h`."""
+    return (torch.stack([*[c] * (slopes.shape[-2] - 1), h], -2) * slopes).flatten(-2)
+
+
+class _OpaqueLoop(torch.autograd.Function):
+    """`_loop` as a single operation."""
+
+    @staticmethod
+    def forward(ctx: Any, inputs: torch.Tensor, weight: torch.Tensor, bias: Any, *state: torch.Tensor) -> State:
+        histories = torch.ops.cellnet.recurrence(inputs, weight, bias, state)
+        ctx.save_for_backward(inputs, weight, bias, *histories)
+        return tuple(histories)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> Any:
+        """The gates of all steps are computed again at once, which leaves only a linear recurrence to the loop.
+
+        ``slopes`` are the derivatives of the next state by the gates' hidden terms. ``carries`` are that of the next c
+        (a GRU's h) by the present one with the gates held fixed, and that of an LSTM's h by its c.
+        """
+        if torch.is_grad_enabled():
+            _tracing.refuse("takes a second derivative through an LSTM or a GRU")
+        inputs, weight, bias, *histories = ctx.saved_tensors
+        before = histories[0][:-1]
+        hidden = F.linear(before, weight, bias)
+        if len(histories) == 2:
+            write, forget, new, read = _lstm_gates(inputs, hidden)
+            squashed = histories[1][1:].tanh()
+            slopes = [
+                new * write * (1 - write),
+                histories[1][:-1] * forget * (1 - forget),
+                write * (1 - new * new),
+                squashed * read * (1 - read),
+            ]
+            carries = [forget, read * (1 - squashed * squashed)]
+        else:
+            reset, keep, new = _gru_gates(inputs, hidden)
+            by_new = (1 - keep) * (1 - new * new)
+            slopes = [
+                by_new * hidden.chunk(3, -1)[2] * reset * (1 - reset),
+                (before - new) * keep * (1 - keep),
+                by_new * reset,
+            ]
+            carries = [keep]
+        stacked = torch.stack(slopes, 2)
+        totals = torch.ops.cellnet.recurrence_backward(gradients, stacked, carries, weight)
+        h, c = totals[0][1:], totals[-1][1:]
+        of_inputs = of_hidden = _gate_gradients(h, c, stacked)
+        if len(histories) == 1:  # The reset gate scales the new gate's hidden term, but not its input term.
+            of_inputs = _gate_gradients(h, c, torch.stack([*slopes[:2], by_new], 2))
+        of_weight = of_hidden.flatten(0, 1).T @ before.flatten(0, 1)
+        return of_inputs, of_weight, None if bias is None else of_hidden.sum((0, 1)), *(total[0] for total in totals)
+
+
+_library = torch.library.Library("cellnet", "FRAGMENT")
+_library.define("recurrence(Tensor inputs, Tensor weight, Tensor? bias, Tensor[] state) -> Tensor[]")
+_library.define("recurrence_backward(Tensor[] gradients, Tensor slopes, Tensor[] carries, Tensor weight) -> Tensor[]")
+_library.impl("recurrence", lambda x, weight, bias, state: _loop(x, weight, bias, *state), "CompositeExplicitAutograd")
+_library.impl("recurrence_backward", _loop_backward, "CompositeExplicitAutograd")
+
+
+@torch.library.register_fake("cellnet::recurrence", lib=_library)
+def _like_histories(inputs: torch.Tensor, weight: torch.Tensor, bias: Any, state: State) -> State:
+    return [part.new_empty(inputs.shape[0] + 1, *part.shape) for part in state]
+
+
+@torch.library.register_fake("cellnet::recurrence_backward", lib=_library)
+def _like_gradients(gradients: State, slopes: torch.Tensor, carries: State, weight: torch.Tensor) -> State:
+    return [gradient.new_empty(gradient.shape) for gradient in gradients]
