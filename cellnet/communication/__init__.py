@@ -1,19 +1,26 @@
-"""Joining a job of several ranks."""
+"""Joining a job of several ranks, groups of them, and collectives as functions."""
 
+from cellnet.communication import comm_func as comm_func
 from cellnet.communication.management import (
     HCCL_WORLD_COMM_GROUP,
     MCCL_WORLD_COMM_GROUP,
     NCCL_WORLD_COMM_GROUP,
     GlobalComm,
+    create_group,
+    destroy_group,
+    get_group_rank_from_world_rank,
     get_group_size,
     get_local_rank,
     get_local_rank_size,
+    get_process_group_ranks,
     get_rank,
+    get_world_rank_from_group_rank,
     init,
     release,
 )
 
 __all__ = [
-    "HCCL_WORLD_COMM_GROUP", "MCCL_WORLD_COMM_GROUP", "NCCL_WORLD_COMM_GROUP", "GlobalComm", "get_group_size",
-    "get_local_rank", "get_local_rank_size", "get_rank", "init", "release",
+    "HCCL_WORLD_COMM_GROUP", "MCCL_WORLD_COMM_GROUP", "NCCL_WORLD_COMM_GROUP", "GlobalComm", "create_group",
+    "destroy_group", "get_group_rank_from_world_rank", "get_group_size", "get_local_rank", "get_local_rank_size",
+    "get_process_group_ranks", "get_rank", "get_world_rank_from_group_rank", "init", "release",
 ]  # fmt: skip

@@ -1,6 +1,7 @@
 """Collectives on real tensors: NCCL on GPUs, gloo on CPUs, and MPI as the CPU's fast path."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -8,47 +9,150 @@ import torch.distributed as dist
 
 from cellnet.communication import _world
 
-_MPI_SUMS = (torch.float32, torch.float64, torch.int32, torch.int64)
+_MPI_NUMBERS = (torch.float32, torch.float64, torch.int32, torch.int64)
 # Before MPI 4 a count is a 32-bit integer.
 _MPI_MAX_BYTES = 2**31 - 1
 
 
 @dataclass
 class Communicator:
-    """One group of ranks. Every member must call the same collectives in the same order."""
+    """One group of ranks. Every member must call the same collectives in the same order.
+
+    An `op` is ``"sum"``, ``"max"``, ``"min"`` or ``"prod"``. What only moves data moves bytes, so any dtype will do.
+    """
 
     name: str
     rank: int
     size: int
     local_rank: int
     local_size: int
-    process_group: dist.ProcessGroup | None
+    #: torch's process group, or a bare gloo or NCCL backend, which has the same methods.
+    process_group: Any
     #: An mpi4py communicator of the same ranks, under an MPI launcher.
     mpi: Any
-    #: Each collective in a graph claims to write this tensor, so that no compiler drops or reorders one.
+    #: Each collective in a graph claims to write this tensor, so that no compiler drops or reorders one. All groups
+    #: share it.
     order: torch.Tensor
+    #: The members' numbers in the job. By default it is the group of all ranks.
+    ranks: Sequence[int] = ()
+    #: What graphs and the watchdog call the group, since groups of different ranks may share a name.
+    key: str = field(init=False)
+    _started: dict[int, tuple[torch.Tensor, dist.Work | None]] = field(init=False, default_factory=dict)
 
-    def all_reduce(self, tensor: torch.Tensor) -> torch.Tensor:
-        """The sum of `tensor` over the ranks."""
-        tensor = tensor.contiguous()
-        _world.count(self.name)
-        if self._takes_mpi(tensor) and tensor.dtype in _MPI_SUMS:
-            total = torch.empty_like(tensor)
-            self.mpi.Allreduce(tensor.detach().numpy(), total.numpy())
-            return total
-        total = tensor.clone()
-        if self.process_group is not None:
-            dist.all_reduce(total, group=self.process_group)
-        return total
+    def __post_init__(self) -> None:
+        self.key = f"{self.name} {list(self.ranks)}" if self.ranks else self.name
+        # The watchdog compares only the counts that a rank had when it left.
+        _world.begun[self.key] += 0
+        if not self.ranks:
+            self.ranks = range(self.size)
+            _world.begun.update({_world.pair(self.rank, other): 0 for other in self.ranks})
+            _world.store = self.process_group.get_group_store()
+
+    def all_reduce(self, tensor: torch.Tensor, op: str = "sum") -> torch.Tensor:
+        """`tensor` reduced over the ranks."""
+        return _finish(*self._begin_all_reduce(tensor, op))
+
+    def start_all_reduce(self, tensor: torch.Tensor, slot: int) -> None:
+        """Begin to sum a copy of `tensor`. NCCL and gloo go on with it in the background."""
+        self._started[slot] = self._begin_all_reduce(tensor, "sum")
+
+    def finish_all_reduce(self, slot: int) -> torch.Tensor:
+        """The sum that was started in `slot`."""
+        return _finish(*self._started.pop(slot))
+
+    def _begin_all_reduce(self, tensor: torch.Tensor, op: str) -> tuple[torch.Tensor, dist.Work | None]:
+        _world.count(self.key)
+        total = tensor.new_empty(tensor.shape)
+        if self._takes_mpi(tensor) and tensor.dtype in _MPI_NUMBERS:
+            self.mpi.Allreduce(tensor.detach().contiguous().numpy(), total.numpy(), _mpi_op(op))
+            return total, None
+        return total, self.process_group.allreduce([total.copy_(tensor)], _reducing(dist.AllreduceOptions(), op))
+
+    def reduce_scatter(self, tensor: torch.Tensor, op: str = "sum") -> torch.Tensor:
+        """This rank's block of rows of `tensor` reduced over the ranks."""
+        blocks = tensor.detach().contiguous().view(self.size, len(tensor) // self.size, *tensor.shape[1:])
+        if tensor.is_cpu and not (self._takes_mpi(tensor) and tensor.dtype in _MPI_NUMBERS):
+            # gloo's own reduce-scatter is an all-reduce too.
+            return self.all_reduce(blocks, op)[self.rank].clone()
+        _world.count(self.key)
+        block = torch.empty_like(blocks[0], memory_format=torch.contiguous_format)
+        if tensor.is_cpu:
+            self.mpi.Reduce_scatter_block(blocks.numpy(), block.numpy(), _mpi_op(op))
+        else:
+            self.process_group.reduce_scatter(
+                [block], [list(blocks)], _reducing(dist.ReduceScatterOptions(), op)
+            ).wait()
+        return block
+
+    def all_gather(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Every rank's `tensor`, stacked along a new first axis."""
+        _world.count(self.key)
+        stack = tensor.new_empty(self.size, *tensor.shape)
+        if self._takes_mpi(stack):
+            self.mpi.Allgather(_bytes(tensor).numpy(), _bytes(stack).numpy())
+        else:
+            self.process_group.allgather([list(map(_bytes, stack))], [_bytes(tensor)]).wait()
+        return stack
+
+    def all_to_all(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Send ``tensor[n]`` to rank n. Row n of the result is what rank n sent here."""
+        _world.count(self.key)
+        received = tensor.new_empty(tensor.shape)
+        if self._takes_mpi(tensor):
+            self.mpi.Alltoall(_bytes(tensor).numpy(), _bytes(received).numpy())
+        else:
+            self.process_group.alltoall_base(_bytes(received), _bytes(tensor), [], [], dist.AllToAllOptions()).wait()
+        return received
 
     def broadcast(self, tensor: torch.Tensor, root: int = 0) -> None:
         """Overwrite the contiguous `tensor` with `root`'s, bit for bit."""
-        content = tensor.view(-1).view(torch.uint8)
-        _world.count(self.name)
+        _world.count(self.key)
         if self._takes_mpi(tensor):
-            self.mpi.Bcast(content.numpy(), root)
-        elif self.process_group is not None:
-            dist.broadcast(content, group=self.process_group, group_src=root)
+            self.mpi.Bcast(_bytes(tensor).numpy(), root)
+        else:
+            options = dist.BroadcastOptions()
+            options.rootRank = root
+            self.process_group.broadcast([_bytes(tensor)], options).wait()
+
+    def send(self, tensor: torch.Tensor, peer: int, tag: int) -> None:
+        """Pass `tensor` to `peer`. It may wait until that rank receives."""
+        _world.count(_world.pair(self.ranks[self.rank], self.ranks[peer]))
+        if self._takes_mpi(tensor):
+            self.mpi.Send(_bytes(tensor).numpy(), peer, tag)
+        else:
+            self.process_group.send([_bytes(tensor)], peer, tag).wait()
+
+    def receive(self, tensor: torch.Tensor, peer: int, tag: int) -> None:
+        """Overwrite the contiguous `tensor` with what `peer` sends."""
+        _world.count(_world.pair(self.ranks[self.rank], self.ranks[peer]))
+        if self._takes_mpi(tensor):
+            self.mpi.Recv(_bytes(tensor).numpy(), peer, tag)
+        else:
+            self.process_group.recv([_bytes(tensor)], peer, tag).wait()
 
     def _takes_mpi(self, tensor: torch.Tensor) -> bool:
         return self.mpi is not None and tensor.is_cpu and tensor.nbytes <= _MPI_MAX_BYTES
+
+
+def _finish(result: torch.Tensor, work: dist.Work | None) -> torch.Tensor:
+    if work is not None:
+        work.wait()  # With NCCL the current stream waits, and the host goes on.
+    return result
+
+
+def _bytes(tensor: torch.Tensor) -> torch.Tensor:
+    """The bytes of `tensor`: its own memory if it is contiguous."""
+    flat = tensor.detach().contiguous().view(-1)
+    # A tensor with one element or none counts as contiguous whatever its stride.
+    return flat.as_strided(flat.shape, (1,)).view(torch.uint8)
+
+
+def _reducing(options: Any, op: str) -> Any:
+    options.reduceOp = getattr(dist.ReduceOp, "PRODUCT" if op == "prod" else op.upper())
+    return options
+
+
+def _mpi_op(op: str) -> Any:
+    from mpi4py import MPI
+
+    return getattr(MPI, op.upper())

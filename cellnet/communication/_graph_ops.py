@@ -1,4 +1,11 @@
-"""Collectives as torch operators, so that a graph can hold them. Op-by-op steps call the same ones."""
+"""Collectives as torch operators, so that a graph can hold them. Op-by-op steps call the same ones.
+
+Each takes its group's key and `Communicator.order`, which it claims to write. A trace or a compiler sees only the
+shape functions, so no collective runs until the graph does.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 
@@ -6,21 +13,67 @@ from cellnet.communication import _world
 from cellnet.communication._communicator import Communicator
 
 _library = torch.library.Library("cellnet", "FRAGMENT")
-_library.define("all_reduce(Tensor x, str group, Tensor(a!) order) -> Tensor")
 
 
-def _all_reduce(x: torch.Tensor, group: str, order: torch.Tensor) -> torch.Tensor:
-    return _world.communicator(group).all_reduce(x)
+def _define(
+    name: str, settings: str, run: Callable[..., Any], result: Callable[..., torch.Tensor] | None
+) -> Callable[..., Any]:
+    """The operator ``cellnet::<name>``, as a function of a tensor, a Communicator and `settings`.
+
+    `run` does the work and `result` gives an empty tensor like its result. Both take the Communicator first.
+    """
+
+    def real(x: torch.Tensor, group: str, order: torch.Tensor, *values: Any) -> Any:
+        return run(_world.by_key(group), x, *values)
+
+    def fake(x: torch.Tensor, group: str, order: torch.Tensor, *values: Any) -> Any:
+        return result and result(_world.by_key(group), x, *values)
+
+    _library.define(f"{name}(Tensor x, str group, Tensor(a!) order{settings}) -> {'Tensor' if result else '()'}")
+    _library.impl(name, real, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"cellnet::{name}", fake, lib=_library)
+    operator = getattr(torch.ops.cellnet, name).default
+    return lambda x, group, *values: operator(x, group.key, group.order, *values)
 
 
-def _like_input(x: torch.Tensor, group: str, order: torch.Tensor) -> torch.Tensor:
+def _same(group: Communicator, x: torch.Tensor, *settings: Any) -> torch.Tensor:
     return x.new_empty(x.shape)
 
 
-_library.impl("all_reduce", _all_reduce, "CompositeExplicitAutograd")
-torch.library.register_fake("cellnet::all_reduce", _like_input, lib=_library)
+def _stacked(group: Communicator, x: torch.Tensor) -> torch.Tensor:
+    return x.new_empty(group.size, *x.shape)
 
 
-def all_reduce(x: torch.Tensor, communicator: Communicator) -> torch.Tensor:
-    """The sum of `x` over the ranks."""
-    return torch.ops.cellnet.all_reduce(x, communicator.name, communicator.order)
+def _block(group: Communicator, x: torch.Tensor, op: str) -> torch.Tensor:
+    return x.new_empty(len(x) // group.size, *x.shape[1:])
+
+
+def _shaped(group: Communicator, like: torch.Tensor, shape: Sequence[int], *settings: Any) -> torch.Tensor:
+    return like.new_empty(shape)
+
+
+def _broadcast(group: Communicator, x: torch.Tensor, root: int) -> torch.Tensor:
+    result = x.clone(memory_format=torch.contiguous_format)
+    group.broadcast(result, root)
+    return result
+
+
+def _receive(group: Communicator, like: torch.Tensor, shape: Sequence[int], peer: int, tag: int) -> torch.Tensor:
+    result = like.new_empty(shape)
+    group.receive(result, peer, tag)
+    return result
+
+
+all_reduce = _define("all_reduce", ", str op='sum'", lambda group, *arguments: group.all_reduce(*arguments), _same)
+reduce_scatter = _define("reduce_scatter", ", str op", Communicator.reduce_scatter, _block)
+all_gather = _define("all_gather", "", Communicator.all_gather, _stacked)
+all_to_all = _define("all_to_all", "", Communicator.all_to_all, _same)
+broadcast = _define("broadcast", ", int root", _broadcast, _same)
+send = _define("send", ", int peer, int tag", Communicator.send, None)
+#: Its tensor gives only the dtype and the device, as does that of `finish_all_reduce`.
+receive = _define("receive", ", int[] shape, int peer, int tag", _receive, _shaped)
+# The sum in flight is no value of the graph, so a compiler cannot read, copy or reuse its memory too early.
+start_all_reduce = _define("start_all_reduce", ", int slot", Communicator.start_all_reduce, None)
+finish_all_reduce = _define(
+    "finish_all_reduce", ", int[] shape, int slot", lambda group, _, shape, slot: group.finish_all_reduce(slot), _shaped
+)

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from torch.distributed import Store
+
     from cellnet.communication._communicator import Communicator
 
 NCCL_WORLD_COMM_GROUP = "nccl_world_group"
@@ -13,13 +15,17 @@ MCCL_WORLD_COMM_GROUP = "mccl_world_group"
 HCCL_WORLD_COMM_GROUP = "hccl_world_group"
 WORLD = NCCL_WORLD_COMM_GROUP
 
-#: A number of collectives for each group's name.
+#: A number of collectives for each group's key, and for each `pair`.
 Tally = Counter[str]
 
 groups: dict[str, "Communicator"] = {}
+#: The world ranks of each group that `create_group` was told of, whether or not this rank is in it.
+members: dict[str, tuple[int, ...]] = {}
+#: Where the members of a new group meet. It outlives `release`, since others may still need the one that rank 0 serves.
+store: "Store | None" = None
 #: A rank that has left with a lower count than ours will never answer.
 begun = Tally()
-#: Called before the process group is destroyed.
+#: Called before a process group is destroyed, to free what holds on to it.
 before_release: list[Callable[[], None]] = []
 _deferred: Tally | None = None
 
@@ -28,14 +34,35 @@ def communicator(group: str = WORLD) -> "Communicator":
     if not groups:
         raise RuntimeError("This process is in no job. Call cellnet.communication.init() first.")
     name = WORLD if group in (MCCL_WORLD_COMM_GROUP, HCCL_WORLD_COMM_GROUP) else group
-    if name not in groups:
-        raise ValueError(f"There is no group {group!r}. This rank's groups are {', '.join(map(repr, groups))}.")
-    return groups[name]
+    if name in groups:
+        return groups[name]
+    if name in members:
+        raise ValueError(
+            f"Rank {groups[WORLD].rank} is not in the group {group!r}, whose ranks are {list(members[name])}. "
+            "Use a group on its members alone."
+        )
+    raise ValueError(
+        f"There is no group {group!r}. This rank's groups are {', '.join(map(repr, groups))}. "
+        "Make it with create_group first."
+    )
 
 
-def count(group: str) -> None:
-    """Note that a collective of `group` begins."""
-    (begun if _deferred is None else _deferred)[group] += 1
+def by_key(key: str) -> "Communicator":
+    """The group that a graph was traced with, and never a later one that has its name and other ranks."""
+    for group in groups.values():
+        if group.key == key:
+            return group
+    raise RuntimeError(f"This graph uses the group {key}, which is gone. Call destroy_group or release after its use.")
+
+
+def pair(one: int, other: int) -> str:
+    """The key for what two world ranks do together. No third rank counts under it."""
+    return f"ranks {min(one, other)} and {max(one, other)}"
+
+
+def count(key: str) -> None:
+    """Note that a collective begins, of the group or the pair with this `key`."""
+    (begun if _deferred is None else _deferred)[key] += 1
 
 
 @contextmanager

@@ -1,13 +1,19 @@
-"""`init`, and a rank's place in its job."""
+"""`init`, groups, and a rank's place in its job."""
+
+from collections.abc import Sequence
 
 from cellnet import _checks, context
-from cellnet.communication import _join, _world
+from cellnet.common import _tracing
+from cellnet.communication import _groups, _join, _world
 from cellnet.communication._world import HCCL_WORLD_COMM_GROUP, MCCL_WORLD_COMM_GROUP, NCCL_WORLD_COMM_GROUP
 
 __all__ = [
-    "HCCL_WORLD_COMM_GROUP", "MCCL_WORLD_COMM_GROUP", "NCCL_WORLD_COMM_GROUP", "GlobalComm", "get_group_size",
-    "get_local_rank", "get_local_rank_size", "get_rank", "init", "release",
+    "HCCL_WORLD_COMM_GROUP", "MCCL_WORLD_COMM_GROUP", "NCCL_WORLD_COMM_GROUP", "GlobalComm", "create_group",
+    "destroy_group", "get_group_rank_from_world_rank", "get_group_size", "get_local_rank", "get_local_rank_size",
+    "get_process_group_ranks", "get_rank", "get_world_rank_from_group_rank", "init", "release",
 ]  # fmt: skip
+
+_WORLD_NAMES = (HCCL_WORLD_COMM_GROUP, MCCL_WORLD_COMM_GROUP, NCCL_WORLD_COMM_GROUP)
 
 
 class GlobalComm:
@@ -69,3 +75,60 @@ def get_local_rank(group: str = GlobalComm.WORLD_COMM_GROUP) -> int:
 def get_local_rank_size(group: str = GlobalComm.WORLD_COMM_GROUP) -> int:
     """The number of ranks of `group` on this host."""
     return _world.communicator(group).local_size
+
+
+def create_group(group: str, rank_ids: Sequence[int], options: None = None) -> None:
+    """Make a group for collectives. Its members must call this, and wait for each other; the other ranks may.
+
+    A second call with the same name and ranks does nothing.
+
+    Args:
+        group: Its name. Groups with no rank in common may have the same one.
+        rank_ids: The members' numbers in the job. In the group they are numbered from 0, in this order.
+        options: Not implemented.
+    """
+    _checks.only("create_group", "options", options, None)
+    size = get_group_size()
+    if not isinstance(group, str) or not isinstance(rank_ids, list | tuple | range):
+        raise TypeError(f"create_group takes a name and a list of ranks, but got {group!r} and {rank_ids!r}.")
+    ranks = tuple(_checks.integer("create_group", "each of rank_ids", rank, minimum=0) for rank in rank_ids)
+    if not ranks or len(set(ranks)) != len(ranks) or max(ranks) >= size:
+        raise ValueError(f"create_group: rank_ids must be distinct ranks from 0 to {size - 1}, but got {list(ranks)}.")
+    if group not in _world.members and group not in _WORLD_NAMES:
+        _tracing.run_untraced(lambda: _groups.create(group, ranks))
+    elif get_process_group_ranks(group) != list(ranks):
+        raise ValueError(
+            f"The group {group!r} exists with the ranks {get_process_group_ranks(group)}, not {list(ranks)}. "
+            "Use another name, or call destroy_group first."
+        )
+
+
+def destroy_group(group: str) -> None:
+    """Free a group that `create_group` made. Every rank that called that calls this."""
+    _tracing.refuse("destroys a group")
+    if group in _WORLD_NAMES:
+        raise ValueError(f"destroy_group cannot destroy {group!r}, the group of all ranks. Call release() for that.")
+    get_process_group_ranks(group)
+    _groups.destroy(group)
+
+
+def get_process_group_ranks(group: str = GlobalComm.WORLD_COMM_GROUP) -> list[int]:
+    """The numbers that the members of `group` have in the job."""
+    return list(_world.members.get(group) or _world.communicator(group).ranks)
+
+
+def get_world_rank_from_group_rank(group: str, group_rank_id: int) -> int:
+    """The number in the job of the rank that is `group_rank_id` in `group`."""
+    ranks = get_process_group_ranks(group)
+    owner = "get_world_rank_from_group_rank"
+    if _checks.integer(owner, "group_rank_id", group_rank_id, minimum=0) >= len(ranks):
+        raise ValueError(f"{owner}: {group!r} has ranks 0 to {len(ranks) - 1}, but group_rank_id is {group_rank_id}.")
+    return ranks[group_rank_id]
+
+
+def get_group_rank_from_world_rank(world_rank_id: int, group: str) -> int:
+    """The number in `group` of the rank that is `world_rank_id` in the job."""
+    ranks = get_process_group_ranks(group)
+    if _checks.integer("get_group_rank_from_world_rank", "world_rank_id", world_rank_id, minimum=0) not in ranks:
+        raise ValueError(f"Rank {world_rank_id} is not in the group {group!r}, whose ranks are {ranks}.")
+    return ranks.index(world_rank_id)
