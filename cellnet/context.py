@@ -109,7 +109,8 @@ def set_auto_parallel_context(**settings: Any) -> None:
         gradients_mean: Take the mean over ranks. The default is the sum.
         device_num: The number of ranks that the program expects. A job of another size is an error.
         global_rank: This rank's number, which `init` finds by itself.
-        all_reduce_fusion_config: Accepted; the gradients travel in one all-reduce.
+        all_reduce_fusion_config: Indices into the trained Parameters. A bucket of gradients ends after each. By
+            default buckets go by size.
         parameter_broadcast: Accepted; rank 0's parameters are always broadcast before the first step.
     """
     owner = "set_auto_parallel_context"
@@ -123,6 +124,8 @@ def set_auto_parallel_context(**settings: Any) -> None:
         elif key in ("device_num", "global_rank"):
             checked[key] = _checks.integer(owner, key, value, minimum=int(key == "device_num"))
         elif key == "all_reduce_fusion_config":
+            if not isinstance(value, list | tuple):
+                raise TypeError(f"{owner}: {key} must be a list of Parameter indices, but got {value!r}.")
             checked[key] = tuple(_checks.integer(owner, key, index, minimum=0) for index in value)
         elif key in _PARALLEL_KEYS:
             checked[key] = _checks.flag(owner, spelling, value)

@@ -8,15 +8,21 @@ import torch
 from cellnet import _checks, context
 from cellnet.common import Parameter, ParameterTuple, Tensor, _tracing
 from cellnet.common.tensor import _wrap
-from cellnet.communication import GlobalComm, _graph_ops, _world
+from cellnet.communication import GlobalComm, _collectives, _graph_ops, _world
 from cellnet.communication._communicator import Communicator
 from cellnet.nn.cell import Cell
 
 __all__ = ["DistributedGradReducer"]
 
+# PyTorch's DistributedDataParallel uses the same size.
+_BUCKET_BYTES = 25 * 2**20
+
 
 class DistributedGradReducer(Cell):
-    """Sums gradients over the ranks, in float32 and in one all-reduce.
+    """Sums gradients over the ranks, in float32 and with one all-reduce for each bucket of them.
+
+    A bucket holds up to 25 MiB, or ends at each index in the context's ``all_reduce_fusion_config``. The last
+    Parameters' bucket goes first, since the backward pass gives their gradients first.
 
     Every rank must build it, because that gives all ranks rank 0's values of `parameters`. Parameters with
     ``layerwise_parallel`` are left out of both.
@@ -25,7 +31,7 @@ class DistributedGradReducer(Cell):
         parameters: The weights whose gradients it will be called with, in that order.
         mean: Divide the sum by `degree`. By default the context's ``gradients_mean``.
         degree: By default the number of ranks.
-        fusion_type: Has no effect; the gradients are always fused.
+        fusion_type: Has no effect; the gradients always go in buckets.
         group: The ranks to reduce over.
     """
 
@@ -45,41 +51,70 @@ class DistributedGradReducer(Cell):
         self.mean = _checks.flag(owner, "mean", context._parallel.gradients_mean if mean is None else mean)
         self.degree = communicator.size if degree is None else _checks.integer(owner, "degree", degree)
         self.group = group
-        self._shared = tuple(not weight.layerwise_parallel for weight in weights)
-        _broadcast(weights, communicator)
+        self._count = len(weights)
+        sizes = {index: weight.size for index, weight in enumerate(weights) if not weight.layerwise_parallel}
+        self._buckets = _buckets(sizes, context._parallel.all_reduce_fusion_config)
+        _broadcast(weights, communicator, self._buckets)
 
     def construct(self, grads: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        if len(grads) != len(self._shared):
+        if len(grads) != self._count:
             raise ValueError(
-                f"{self._describe()} has {len(self._shared)} Parameters but got {len(grads)} gradients. "
+                f"{self._describe()} has {self._count} Parameters but got {len(grads)} gradients. "
                 "Build it with the weights that the gradients are taken by."
             )
-        shared = [grad._data for grad, is_shared in zip(grads, self._shared, strict=True) if is_shared]
-        if not shared:
-            return tuple(grads)
-        bucket = torch.cat([data.reshape(-1).float() for data in shared])
-        total = _graph_ops.all_reduce(bucket, _world.communicator(self.group))
-        if self.mean:
-            total = total * (1 / self.degree)
-        parts = total.split([data.numel() for data in shared])
-        reduced = (_wrap(part.view(data.shape).to(data.dtype)) for part, data in zip(parts, shared, strict=True))
-        return tuple(next(reduced) if is_shared else grad for grad, is_shared in zip(grads, self._shared, strict=True))
+        packed = [torch.cat([grads[index]._data.reshape(-1).float() for index in bucket]) for bucket in self._buckets]
+        reduced = list(grads)
+        for bucket, total in zip(self._buckets, _sum_each(packed, _world.communicator(self.group)), strict=True):
+            parts = (total * (1 / self.degree) if self.mean else total).split([grads[index].size for index in bucket])
+            for index, part in zip(bucket, parts, strict=True):
+                reduced[index] = _wrap(part.view(grads[index].shape).to(grads[index]._data.dtype))
+        return tuple(reduced)
 
 
-def _broadcast(parameters: Iterable[Parameter], communicator: Communicator) -> None:
-    """Give every rank rank 0's values, after checking that the ranks hold the same kinds of tensors."""
+def _buckets(sizes: dict[int, int], ends: Sequence[int]) -> tuple[tuple[int, ...], ...]:
+    """The indices in `sizes` as buckets, the last first. They are cut after each of `ends`, or else by size."""
+    buckets: list[list[int]] = []
+    filled = 0
+    for index in reversed(sizes):
+        filled += 4 * sizes[index]
+        if not buckets or (any(index <= end < buckets[-1][-1] for end in ends) if ends else filled > _BUCKET_BYTES):
+            buckets.append([])
+            filled = 4 * sizes[index]
+        buckets[-1].append(index)
+    return tuple(tuple(reversed(bucket)) for bucket in buckets)
+
+
+def _sum_each(buckets: list[torch.Tensor], communicator: Communicator) -> list[torch.Tensor]:
+    """The sums over the ranks. All but the last are started apart, so that a compiler pass can start them early."""
+    if not buckets or any(bucket.requires_grad for bucket in buckets):
+        return [_collectives.all_reduce(bucket, communicator) for bucket in buckets]
+    *early, last = buckets
+    for slot, bucket in enumerate(early):
+        _graph_ops.start_all_reduce(bucket, communicator, slot)
+    last = _graph_ops.all_reduce(last, communicator)
+    return [*(_graph_ops.finish_all_reduce(last, communicator, b.shape, slot) for slot, b in enumerate(early)), last]
+
+
+def _broadcast(
+    parameters: Iterable[Parameter], communicator: Communicator, buckets: Sequence[Sequence[int]] = ()
+) -> None:
+    """Give every rank rank 0's values, after checking that the ranks hold the same kinds of tensors and `buckets`."""
     if communicator.size == 1:
         return
     shared = [parameter for parameter in parameters if not parameter.layerwise_parallel]
-    layout = repr([(parameter.shape, parameter.dtype) for parameter in shared])
-    summaries = torch.zeros(communicator.size, 3, dtype=torch.int64)
-    summaries[communicator.rank] = torch.tensor([len(shared), sum(p.size for p in shared), zlib.crc32(layout.encode())])
-    first, *others = communicator.all_reduce(summaries).tolist()
+    layouts = [(parameter.shape, parameter.dtype) for parameter in shared], buckets
+    summary = [len(shared), sum(p.size for p in shared), *(zlib.crc32(repr(layout).encode()) for layout in layouts)]
+    first, *others = communicator.all_gather(torch.tensor(summary, device=communicator.order.device)).tolist()
     for rank, other in enumerate(others, start=1):
-        if other != first:
+        if other[:-1] != first[:-1]:
             raise RuntimeError(
                 f"The ranks' Parameters differ in number, shape or dtype: rank 0 has {first[0]} with {first[1]} "
                 f"elements, and rank {rank} has {other[0]} with {other[1]}. Build the same network on every rank."
+            )
+        if other != first:
+            raise RuntimeError(
+                f"Ranks 0 and {rank} put their gradients in different buckets. "
+                "Give every rank the same all_reduce_fusion_config."
             )
     for parameter in shared:
         communicator.broadcast(parameter._storage)
