@@ -1,5 +1,9 @@
 """Losses."""
 
-from cellnet.nn.loss.loss import LossBase, MSELoss, SoftmaxCrossEntropyWithLogits
+from typing import TYPE_CHECKING
 
-__all__ = ["LossBase", "MSELoss", "SoftmaxCrossEntropyWithLogits"]
+from cellnet.nn.loss import loss
+from cellnet.nn.loss.loss import *  # noqa: F403
+
+if not TYPE_CHECKING:  # Type checkers follow the star imports, but not a computed list.
+    __all__ = [*loss.__all__]

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-import torch
-
 from cellnet import _checks, _old_spellings, ops
 from cellnet.common import Tensor, float32, float64
-from cellnet.common.tensor import _wrap
 from cellnet.nn.cell import Cell
-from cellnet.ops import _labels
+from cellnet.ops.function import loss_func
 
-__all__ = ["LossBase", "MSELoss", "SoftmaxCrossEntropyWithLogits"]
+__all__ = [
+    "BCELoss", "BCEWithLogitsLoss", "CrossEntropyLoss", "L1Loss", "LossBase", "MAELoss", "MSELoss", "NLLLoss",
+    "RMSELoss", "SmoothL1Loss", "SoftmaxCrossEntropyWithLogits",
+]  # fmt: skip
 
 
 class LossBase(Cell):
@@ -18,7 +18,15 @@ class LossBase(Cell):
 
     def __init__(self, reduction: str | None = "mean") -> None:
         super().__init__()
-        self.reduction = _checks.choice(type(self).__name__, "reduction", reduction or "none", ("mean", "sum", "none"))
+        self.reduction = _checks.choice(type(self).__name__, "reduction", reduction or "none", loss_func._REDUCTIONS)
+        # Subclasses written for MindSpore use these.
+        self.average, self.reduce = self.reduction != "sum", self.reduction != "none"
+        self.reduce_mean, self.reduce_sum = ops.ReduceMean(), ops.ReduceSum()
+        self.mul, self.cast = ops.Mul(), ops.Cast()
+
+    def get_axis(self, x: Tensor) -> tuple[int, ...]:
+        """All axes of `x`."""
+        return tuple(range(x.ndim))
 
     def get_loss(self, x: Tensor, weights: Any = 1.0) -> Tensor:
         """Weight the losses `x` and reduce them, in float32 at least."""
@@ -41,7 +49,94 @@ class MSELoss(LossBase):
     """
 
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return self.get_loss(ops.square(logits - labels))
+        return loss_func.mse_loss(logits, labels, self.reduction)
+
+
+class RMSELoss(LossBase):
+    """The square root of the mean of ``(logits - label) ** 2``."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def construct(self, logits: Tensor, label: Tensor) -> Tensor:
+        return loss_func.mse_loss(logits, label) ** 0.5
+
+
+class L1Loss(LossBase):
+    """``abs(logits - labels)``, after broadcasting."""
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return loss_func.l1_loss(logits, labels, self.reduction)
+
+
+class MAELoss(L1Loss):
+    """The mean absolute error, which is `L1Loss`."""
+
+
+class SmoothL1Loss(LossBase):
+    """Quadratic where ``abs(logits - labels)`` is below `beta`, and linear from there. By default not reduced."""
+
+    def __init__(self, beta: float = 1.0, reduction: str = "none") -> None:
+        super().__init__(reduction)
+        self.beta = _checks.number("SmoothL1Loss", "beta", beta)
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return loss_func._smooth_l1(self._describe(), logits, labels, self.beta, self.reduction)
+
+
+class BCELoss(LossBase):
+    """The cross-entropy of probabilities with labels from 0 to 1, as in `ops.binary_cross_entropy`."""
+
+    def __init__(self, weight: Tensor | None = None, reduction: str = "mean") -> None:
+        super().__init__(reduction)
+        self.weight = _optional_tensor(weight)
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return loss_func._bce(self._describe(), logits, labels, self.weight, self.reduction)
+
+
+class BCEWithLogitsLoss(LossBase):
+    """`BCELoss` of ``sigmoid(input)``, without overflow. `pos_weight` multiplies the loss of positive labels."""
+
+    def __init__(self, reduction: str = "mean", weight: Tensor | None = None, pos_weight: Tensor | None = None) -> None:
+        super().__init__(reduction)
+        self.weight, self.pos_weight = _optional_tensor(weight), _optional_tensor(pos_weight)
+
+    def construct(self, input: Tensor, target: Tensor) -> Tensor:
+        return loss_func._bce_with_logits(self._describe(), input, target, self.weight, self.pos_weight, self.reduction)
+
+
+class _ClassLoss(LossBase):
+    def __init__(self, weight: Tensor | None = None, ignore_index: int = -100, reduction: str = "mean") -> None:
+        super().__init__(reduction)
+        self.weight = _optional_tensor(weight)
+        self.ignore_index = _checks.integer(type(self).__name__, "ignore_index", ignore_index, minimum=-(2**63))
+
+
+class NLLLoss(_ClassLoss):
+    """``-weight[labels] * logits[labels]`` for log-probabilities, as in `ops.nll_loss`."""
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return loss_func._nll(self._describe(), logits, labels, self.weight, self.ignore_index, self.reduction)
+
+
+class CrossEntropyLoss(_ClassLoss):
+    """The cross-entropy of ``softmax(logits)`` with class numbers or probabilities, as in `ops.cross_entropy`."""
+
+    def __init__(
+        self,
+        weight: Tensor | None = None,
+        ignore_index: int = -100,
+        reduction: str = "mean",
+        label_smoothing: float = 0.0,
+    ) -> None:
+        super().__init__(weight, ignore_index, reduction)
+        self.label_smoothing = _checks.number("CrossEntropyLoss", "label_smoothing", label_smoothing, maximum=1)
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return loss_func._cross_entropy(
+            self._describe(), logits, labels, self.weight, self.ignore_index, self.reduction, self.label_smoothing
+        )
 
 
 class SoftmaxCrossEntropyWithLogits(LossBase):
@@ -57,15 +152,9 @@ class SoftmaxCrossEntropyWithLogits(LossBase):
         self.sparse = _checks.flag("SoftmaxCrossEntropyWithLogits", "sparse", sparse)
 
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
-        expected = logits.shape[:1] if self.sparse else logits.shape
-        if logits.ndim != 2 or labels.shape != expected:
-            raise ValueError(
-                f"{self._describe()} with sparse={self.sparse} expects logits of shape (batch, classes) and labels "
-                f"of shape {'(batch,)' if self.sparse else '(batch, classes)'}, but got {logits.shape} and "
-                f"{labels.shape}. Class numbers need sparse=True, and one-hot rows sparse=False."
-            )
-        scores = ops.log_softmax(logits)
-        if not self.sparse:
-            return self.get_loss(-(scores * ops.cast(labels, logits.dtype)).sum(axis=1))
-        classes = _labels.checked(labels._data, logits.shape[1], self._describe())
-        return self.get_loss(_wrap(torch.nn.functional.nll_loss(scores._data, classes, reduction="none")))
+        losses = loss_func._softmax_cross_entropy(self._describe(), logits, labels, self.sparse)
+        return loss_func._reduced(self._describe(), losses._data, self.reduction, logits._data)
+
+
+def _optional_tensor(value: Any) -> Tensor | None:
+    return value if value is None or isinstance(value, Tensor) else Tensor(value)

@@ -2,9 +2,17 @@
 
 from typing import TYPE_CHECKING
 
-from cellnet.nn.optim import momentum, optimizer
+from cellnet.nn.optim import ada_grad, adam, lamb, lars, momentum, optimizer, rmsprop, sgd
+from cellnet.nn.optim.ada_grad import *  # noqa: F403
+from cellnet.nn.optim.adam import *  # noqa: F403
+from cellnet.nn.optim.lamb import *  # noqa: F403
+from cellnet.nn.optim.lars import *  # noqa: F403
 from cellnet.nn.optim.momentum import *  # noqa: F403
 from cellnet.nn.optim.optimizer import *  # noqa: F403
+from cellnet.nn.optim.rmsprop import *  # noqa: F403
+from cellnet.nn.optim.sgd import *  # noqa: F403
 
 if not TYPE_CHECKING:  # Type checkers follow the star imports, but not a computed list.
-    __all__ = [*momentum.__all__, *optimizer.__all__]
+    __all__ = [
+        name for module in (ada_grad, adam, lamb, lars, momentum, optimizer, rmsprop, sgd) for name in module.__all__
+    ]

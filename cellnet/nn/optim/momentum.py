@@ -21,14 +21,12 @@ class Momentum(Optimizer):
     0.5
     """
 
-    slots = ("moments",)
-
     def __init__(
         self,
         params: Iterable[Any],
         learning_rate: Any,
         momentum: float | Tensor,
-        weight_decay: float = 0.0,
+        weight_decay: Any = 0.0,
         loss_scale: float = 1.0,
         use_nesterov: bool = False,
     ) -> None:
@@ -36,9 +34,9 @@ class Momentum(Optimizer):
         value = _checks.number("Momentum", "momentum", momentum.item() if isinstance(momentum, Tensor) else momentum)
         self.momentum = Parameter(value, "momentum", requires_grad=False)
         self.use_nesterov = _checks.flag("Momentum", "use_nesterov", use_nesterov)
+        self.params, self.moments = self.parameters, self.add_slot("moments")
 
-    def update(self, weight: Parameter, grad: Tensor, lr: Tensor, *slots: Parameter) -> None:
-        (moment,) = slots
+    def update(self, weight: Parameter, grad: Tensor, lr: Tensor, moment: Parameter) -> None:
         moment.set_data(self.momentum * moment + grad)
         direction = grad + self.momentum * moment if self.use_nesterov else moment
         weight.set_data(weight - lr * direction)

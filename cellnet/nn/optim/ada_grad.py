@@ -1,0 +1,37 @@
+"""Adagrad."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from cellnet import _checks
+from cellnet.common import Parameter, Tensor
+from cellnet.nn.optim._formulas import where
+from cellnet.nn.optim.optimizer import Optimizer
+
+__all__ = ["Adagrad"]
+
+
+class Adagrad(Optimizer):
+    """``a += grad ** 2``, then ``w -= lr * grad / sqrt(a)``, where `a` starts at `accum`.
+
+    Without `update_slots`, `a` stays there. `Optimizer` has the other arguments.
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        accum: float = 0.1,
+        learning_rate: Any = 0.001,
+        update_slots: bool = True,
+        loss_scale: float = 1.0,
+        weight_decay: Any = 0.0,
+    ) -> None:
+        super().__init__(learning_rate, params, weight_decay, loss_scale)
+        self.update_slots = _checks.flag("Adagrad", "update_slots", update_slots)
+        self.accum = self.add_slot("accum", _checks.number("Adagrad", "accum", accum))
+
+    def update(self, weight: Parameter, grad: Tensor, lr: Tensor, accum: Parameter) -> None:
+        total = accum + grad * grad if self.update_slots else accum
+        # With accum=0, a weight that has had no gradient would become 0 / 0.
+        weight.set_data(weight - where(grad == 0, grad, lr * grad / total**0.5))
+        accum.set_data(total)

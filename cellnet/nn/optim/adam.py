@@ -1,0 +1,125 @@
+"""Adam, and Adam with decoupled weight decay."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from cellnet import _checks
+from cellnet.common import Parameter, Tensor
+from cellnet.nn.optim._formulas import running_mean, where
+from cellnet.nn.optim.optimizer import Optimizer
+
+__all__ = ["Adam", "AdamWeightDecay"]
+
+
+class _TwoMoments(Optimizer):
+    """The optimizers that keep running means `m` of the gradient and `v` of its square."""
+
+    def _set_constants(self, beta1: float, beta2: float, eps: float) -> None:
+        owner = type(self).__name__
+        for name, beta in (("beta1", beta1), ("beta2", beta2)):
+            if _checks.number(owner, name, beta, maximum=1) == 1:
+                raise ValueError(f"{owner}: {name} must be below 1, but got {beta}.")
+        # As float32 has them, because 1 - beta magnifies the rounding.
+        self.beta1, self.beta2 = float(np.float32(beta1)), float(np.float32(beta2))
+        self.eps = _checks.number(owner, "eps", eps)
+
+    def _moments(self, grad: Tensor, first: Parameter, second: Parameter) -> tuple[Tensor, Tensor]:
+        return running_mean(first, grad, self.beta1), running_mean(second, grad * grad, self.beta2)
+
+
+class Adam(_TwoMoments):
+    """``w -= lr * sqrt(1 - beta2 ** t) / (1 - beta1 ** t) * m / (sqrt(v) + eps)``.
+
+    `m` and `v` are the running means of the gradient and its square; `eps` joins `v` before its correction.
+
+    Args:
+        use_locking: Has no effect, since one thread updates.
+        use_nesterov: Step along ``beta1 * m + (1 - beta1) * grad`` in place of `m`.
+        use_amsgrad: Divide by the largest `v` so far.
+        use_lazy: Not implemented.
+        use_offload: Not implemented.
+
+    >>> w = Parameter(1.0, name="w")
+    >>> done = Adam([w], learning_rate=0.5)((Tensor(3.0),))
+    >>> round(w.item(), 4)
+    0.5
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        learning_rate: Any = 1e-3,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        eps: float = 1e-8,
+        use_locking: bool = False,
+        use_nesterov: bool = False,
+        weight_decay: Any = 0.0,
+        loss_scale: float = 1.0,
+        use_amsgrad: bool = False,
+        *,
+        use_lazy: bool = False,
+        use_offload: bool = False,
+    ) -> None:
+        super().__init__(learning_rate, params, weight_decay, loss_scale)
+        _checks.only("Adam", "use_lazy", use_lazy, False)
+        _checks.only("Adam", "use_offload", use_offload, False)
+        self._set_constants(beta1, beta2, eps)
+        self.use_nesterov = _checks.flag("Adam", "use_nesterov", use_nesterov)
+        self.use_amsgrad = _checks.flag("Adam", "use_amsgrad", use_amsgrad)
+        self.beta1_power = Parameter(1.0, "beta1_power", requires_grad=False)
+        self.beta2_power = Parameter(1.0, "beta2_power", requires_grad=False)
+        self.moment1, self.moment2 = self.add_slot("moment1"), self.add_slot("moment2")
+        if use_amsgrad:
+            self.vhat = self.add_slot("vhat")
+
+    def _advance(self) -> None:
+        super()._advance()
+        self.beta1_power.set_data(self.beta1_power * self.beta1)
+        self.beta2_power.set_data(self.beta2_power * self.beta2)
+
+    def update(
+        self,
+        weight: Parameter,
+        grad: Tensor,
+        lr: Tensor,
+        first: Parameter,
+        second: Parameter,
+        largest: Parameter | None = None,
+    ) -> None:
+        m, v = self._moments(grad, first, second)
+        if self.use_nesterov:
+            m = self.beta1 * m + (1 - self.beta1) * grad
+        if largest is not None:
+            v = where(largest > v, largest, v)
+            largest.set_data(v)
+        rate = lr * (1 - self.beta2_power) ** 0.5 / (1 - self.beta1_power)
+        weight.set_data(weight - rate * m / (v**0.5 + self.eps))
+
+
+class AdamWeightDecay(_TwoMoments):
+    """``w -= lr * (m / (sqrt(v) + eps) + weight_decay * w)``: `Adam` with no bias correction and decoupled decay."""
+
+    decoupled_decay = True
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        learning_rate: Any = 1e-3,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        eps: float = 1e-6,
+        weight_decay: Any = 0.0,
+    ) -> None:
+        super().__init__(learning_rate, params, weight_decay)
+        self._set_constants(beta1, beta2, eps)
+        self.moments1, self.moments2 = self.add_slot("adam_m"), self.add_slot("adam_v")
+
+    def update(
+        self, weight: Parameter, grad: Tensor, lr: Tensor, first: Parameter, second: Parameter, decay: Tensor | None
+    ) -> None:
+        m, v = self._moments(grad, first, second)
+        direction = m / (v**0.5 + self.eps)
+        weight.set_data(weight - lr * (direction if decay is None else direction + decay * weight))
