@@ -5,9 +5,10 @@ import copy
 import numpy as np
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import cellnet
-from cellnet import Parameter, Tensor, _torch_private, compiler, nn
+from cellnet import Parameter, Tensor, compiler, nn
 from cellnet.communication import _graph_ops, _world, get_group_size, get_rank
 from cellnet.communication._communicator import Communicator
 from cellnet.compiler import _passes
@@ -156,7 +157,7 @@ def test_the_pass_changes_no_result_of_a_graph_that_writes_in_place():
                 patch.setattr(group, "order", order)
                 return program(statements, x, y)
 
-        module = _torch_private.trace_on_fake_tensors(with_order, [torch.ones(2), torch.ones(2), group.order])
+        module = make_fx(with_order, tracing_mode="fake")(torch.ones(2), torch.ones(2), group.order)
         changed = overlapped(module)
         moved += changed.code != module.code
         torch.testing.assert_close(results(changed), results(with_order), rtol=0, atol=0, msg=str(statements))

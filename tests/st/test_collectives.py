@@ -103,6 +103,15 @@ def test_unused_collectives_of_two_groups_keep_their_order_beside_a_rank_that_ru
     assert compiler.stats(step).compiled == (others == "compiled" and rank != 1)
 
 
+def test_a_collective_in_a_branch_runs_only_when_that_is_taken(each_mode):
+    def step(x):
+        return ops.AllReduce()(x) if x > 0 else x
+
+    step, before = in_mode(step), _world.begun.total()
+    assert [step(Tensor(x)).item() for x in (-1.0, 2.0, -3.0)] == [-1, 2 * get_group_size(), -3]
+    assert _world.begun.total() - before == 1
+
+
 def test_the_functions_count_ranks_in_the_job(each_mode, backwards):
     rank, size = get_rank(), get_group_size()
 
