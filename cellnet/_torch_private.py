@@ -4,8 +4,9 @@ The tracing imports take seconds, so they wait until a function needs them.
 """
 
 import itertools
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -82,3 +83,89 @@ def compiler_errors() -> tuple[type[Exception], ...]:
     from torch._dynamo.exc import TorchDynamoException
 
     return (TorchDynamoException,)
+
+
+def recording_draws(draws: list[Any]) -> AbstractContextManager[Any]:
+    """In this block a copy of the result of each random operation is appended to `draws`, in a trace too."""
+
+    def record(func: Any, args: Any, kwargs: Any) -> Any:
+        result = func(*args, **kwargs)
+        draws.append(tree_map_only(torch.Tensor, torch.clone, result))
+        return result
+
+    return _Draws(record)
+
+
+def replaying_draws(draws: list[Any]) -> AbstractContextManager[Any]:
+    """In this block random operations give the results in `draws`, in order."""
+    remaining = iter(draws)
+
+    def replay(func: Any, args: Any, kwargs: Any) -> Any:
+        result = next(remaining)
+        return (
+            args[0].copy_(result)
+            if written_arguments(func) == (0,)
+            else tree_map_only(torch.Tensor, torch.clone, result)
+        )
+
+    return _Draws(replay)
+
+
+class _Draws(TorchDispatchMode):
+    def __init__(self, draw: Callable[[Any, Any, Any], Any]) -> None:
+        super().__init__()
+        self._draw = draw
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.Tag.nondeterministic_seeded in func.tags:
+            return self._draw(func, args, kwargs or {})
+        return func(*args, **kwargs or {})
+
+
+#: The attributes of a torch module that `module_members` reads and `module_using` changes for a time.
+MODULE_STATE = ("_modules", "_parameters", "_buffers", "_flat_weights", "_flat_weight_refs")
+
+
+def module_members(module: torch.nn.Module) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A module's own submodules, and its own parameters and the buffers that it saves, under all their names."""
+    saved = {name: data for name, data in module._buffers.items() if name not in module._non_persistent_buffers_set}
+    children = {name: child for name, child in module._modules.items() if child is not None}
+    return children, {name: data for name, data in (module._parameters | saved).items() if data is not None}
+
+
+@contextmanager
+def module_using(module: torch.nn.Module, tensors: dict[str, torch.Tensor]) -> Iterator[dict[str, torch.Tensor]]:
+    """In this block `module` has `tensors` in place of its own. Afterwards the dict holds those that it replaced."""
+    homes: dict[str, Any] = {
+        name: module._parameters if name in module._parameters else module._buffers for name in tensors
+    }
+    own = {name: home[name] for name, home in homes.items()}
+    # A recurrent module keeps a second list of its weights, and would move them in memory on finding others.
+    lists = {name: vars(module)[name] for name in MODULE_STATE[-2:] if isinstance(module, torch.nn.RNNBase)}
+    replaced: dict[str, torch.Tensor] = {}
+    try:
+        for name, home in homes.items():
+            home[name] = tensors[name]
+        if isinstance(module, torch.nn.RNNBase):
+            weights = [getattr(module, name, None) for name in module._flat_weights_names]
+            references = [None if weight is None else weakref.ref(weight) for weight in weights]
+            vars(module).update(_flat_weights=weights, _flat_weight_refs=references)
+        yield replaced
+    finally:
+        replaced.update({name: home[name] for name, home in homes.items() if home[name] is not tensors[name]})
+        for name, home in homes.items():
+            home[name] = own[name]
+        vars(module).update(lists)
+
+
+@contextmanager
+def plain_recurrences() -> Iterator[None]:
+    """In this block torch's recurrent layers are made of plain operations. oneDNN's and cuDNN's do not trace."""
+    before = torch._C._get_mkldnn_enabled(), torch._C._get_cudnn_enabled()
+    torch._C._set_mkldnn_enabled(False)
+    torch._C._set_cudnn_enabled(False)
+    try:
+        yield
+    finally:
+        torch._C._set_mkldnn_enabled(before[0])
+        torch._C._set_cudnn_enabled(before[1])

@@ -1,6 +1,8 @@
 """Splits a call's arguments into the tensors, which a graph takes, and the rest, which selects the graph."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,25 @@ import torch
 from cellnet.common import Parameter, Tensor
 from cellnet.common.tensor import _unwrap, _wrap
 from cellnet.compiler._places import PLAIN
+
+
+class Fields(dict[Any, Any]):
+    """A torch module's named outputs, which can be read by key, by attribute and by position."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"The module's output has no {name!r}. It has {', '.join(map(repr, self))}.")
+        return self[name]
+
+    def __getitem__(self, key: Any) -> Any:
+        by_position = isinstance(key, slice) or (isinstance(key, int) and key not in self)
+        return self.to_tuple()[key] if by_position else super().__getitem__(key)
+
+    def to_tuple(self) -> tuple[Any, ...]:
+        return tuple(self.values())
+
+
+_DICTS = frozenset({dict, OrderedDict, Fields})
 
 
 class _ByIdentity:
@@ -34,10 +55,12 @@ def split(value: Any, tensors: list[torch.Tensor]) -> Any:
         data = value._data if kind is Tensor else value.detach()
         tensors.append(data.contiguous())
         return kind, data.shape, data.dtype, data.device
-    if kind is dict:
+    if kind in _DICTS:
         return kind, tuple(value), *[split(item, tensors) for item in value.values()]
     if _is_sequence(value):
         return kind, *[split(item, tensors) for item in value]
+    if kind is MethodType:  # Each access makes a new one.
+        return kind, _ByIdentity(value.__self__), _ByIdentity(value.__func__)
     return (kind, repr(value)) if isinstance(value, PLAIN) else _ByIdentity(value)
 
 
@@ -58,8 +81,8 @@ def arrays_to_tensors(value: Any) -> Any:
         return value
     if isinstance(value, np.ndarray):
         return _wrap(_unwrap(value))
-    if type(value) is dict or _is_sequence(value):
-        items = list(value.values() if type(value) is dict else value)
+    if type(value) in _DICTS or _is_sequence(value):
+        items = list(value.values() if type(value) in _DICTS else value)
         converted = [arrays_to_tensors(item) for item in items]
         if any(new is not old for new, old in zip(converted, items, strict=True)):
             return _rebuild(value, converted)
@@ -68,18 +91,18 @@ def arrays_to_tensors(value: Any) -> Any:
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
     """Apply `function` to all that is in `value`'s tuples, lists and dicts."""
-    if type(value) is dict or _is_sequence(value):
+    if type(value) in _DICTS or _is_sequence(value):
         return _rebuild(
-            value, [map_leaves(function, item) for item in (value.values() if type(value) is dict else value)]
+            value, [map_leaves(function, item) for item in (value.values() if type(value) in _DICTS else value)]
         )
     return function(value)
 
 
-def identities(value: Any) -> tuple[Any, ...]:
-    """The torch tensor that each Tensor in `value` holds now. An assignment to a Tensor may give it another."""
-    leaves: list[Any] = []
-    map_leaves(leaves.append, value)
-    return tuple(leaf._data for leaf in leaves if type(leaf) is Tensor)
+def leaves(value: Any) -> list[Any]:
+    """All that is in `value`'s tuples, lists and dicts."""
+    found: list[Any] = []
+    map_leaves(found.append, value)
+    return found
 
 
 def describe_change(old: Any, new: Any) -> tuple[str, str]:
@@ -98,8 +121,8 @@ def _is_sequence(value: Any) -> bool:
 
 
 def _rebuild(like: Any, items: list[Any]) -> Any:
-    if type(like) is dict:
-        return dict(zip(like, items, strict=True))
+    if type(like) in _DICTS:
+        return type(like)(zip(like, items, strict=True))
     return like._make(items) if hasattr(like, "_make") else type(like)(items)
 
 
@@ -111,4 +134,4 @@ def _show(key: Any) -> str:
         return f"shape {tuple(rest[0])} of {str(rest[1]).removeprefix('torch.')} on {rest[2]}"
     if issubclass(kind, PLAIN):
         return rest[0]
-    return f"({', '.join(map(_show, rest[1:] if kind is dict else rest))})"
+    return f"({', '.join(map(_show, rest[1:] if kind in _DICTS else rest))})"

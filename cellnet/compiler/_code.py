@@ -3,11 +3,15 @@
 import dis
 import enum
 import functools
+import inspect
+import io
 import os
 import site
 import sysconfig
+import time
 from dataclasses import dataclass
-from types import CodeType
+from types import CodeType, FrameType
+from typing import Any
 
 import numpy as np
 import torch
@@ -63,23 +67,61 @@ class Names:
     globals: frozenset[str]
     #: It may read attributes whose names it computes.
     reflects: bool
-    #: The lines that call ``print``.
-    printing_lines: frozenset[int | None]
+    #: The modules that it imports.
+    imports: frozenset[str]
+    #: By line: the dotted names that may be a function with an effect outside the program, such as ``print``.
+    suspects: dict[int | None, list[tuple[str, ...]]]
 
 
 _REFLECTION = frozenset({"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter", "__getattribute__"})
+_CLOCKS = (time.time, time.time_ns, time.perf_counter, time.perf_counter_ns, time.monotonic, time.sleep)
+_EFFECTS: dict[Any, str] = {
+    print: "prints",
+    open: "opens a file",
+    input: "reads input",
+    breakpoint: "starts the debugger",
+    os.urandom: "draws random numbers from the system",
+    np.save: "writes a file",
+    **dict.fromkeys(_CLOCKS, "uses the clock"),
+}
+_WRITERS = ("write", "writelines")
+_SUSPECT_NAMES = frozenset({*(function.__name__ for function in _EFFECTS), *_WRITERS})
 
 
 @functools.lru_cache(maxsize=4096)
 def names(code: CodeType) -> Names:
-    attributes, global_names, printing_lines = set(), set(), set()
+    attributes, global_names, imports = set(), set(), set()
+    suspects: dict[int | None, list[tuple[str, ...]]] = {}
+    dotted: tuple[str, ...] = ()
     for instruction in dis.get_instructions(code):
-        if instruction.opname.endswith("_GLOBAL"):
-            global_names.add(instruction.argval)
-            if instruction.argval == "print" and instruction.positions:
-                printing_lines.add(instruction.positions.lineno)
+        operation, name = instruction.opname, instruction.argval
+        if operation.endswith("_GLOBAL"):
+            global_names.add(name)
         elif instruction.opcode in dis.hasname:
-            attributes.add(instruction.argval)
+            attributes.add(name)
+        if operation == "IMPORT_NAME":
+            imports.update((name, name.partition(".")[0]))
+        if operation.startswith(("LOAD_GLOBAL", "LOAD_FAST", "LOAD_DEREF")):
+            dotted = name[-1:] if isinstance(name, tuple) else (name,)
+        elif operation != "EXTENDED_ARG":
+            dotted = (*dotted, name) if dotted and operation in ("LOAD_ATTR", "LOAD_METHOD") else ()
+        if dotted and dotted[-1] in _SUSPECT_NAMES and instruction.positions:
+            suspects.setdefault(instruction.positions.lineno, []).append(dotted)
     attributes.update(value for value in code.co_consts if isinstance(value, str) and value.isidentifier())
     reflects = not _REFLECTION.isdisjoint(code.co_names)
-    return Names(frozenset(attributes), frozenset(global_names), reflects, frozenset(printing_lines))
+    return Names(frozenset(attributes), frozenset(global_names), reflects, frozenset(imports), suspects)
+
+
+def effect(frame: FrameType) -> str | None:
+    """What the line that `frame` is about to run does outside the program, if anything."""
+    for first, *rest in names(frame.f_code).suspects.get(frame.f_lineno, ()):
+        scopes = frame.f_locals, frame.f_globals, frame.f_builtins
+        value = next((scope[first] for scope in scopes if first in scope), None)
+        for name in rest:
+            if name in _WRITERS and isinstance(value, io.IOBase):
+                return "writes to a file"
+            value = inspect.getattr_static(value, name, None)
+        for function, reason in _EFFECTS.items():
+            if value is function:
+                return reason
+    return None

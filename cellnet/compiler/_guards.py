@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from cellnet.common import Tensor
-from cellnet.compiler._places import MISSING, PLAIN, Array, Attributes, Entries, Items, Slot, Whole, same
+from cellnet.compiler._places import MISSING, PLAIN, Array, Attributes, Entries, Items, Slot, Whole, Wrapped, same
 from cellnet.compiler._reach import Reach
 
 
@@ -33,6 +33,8 @@ class Guards:
         self._slots = [slot for slot in reach.slots if id(slot) not in loose and not isinstance(slot.owner, tuple)]
         self._sized = [whole for whole in reach.wholes if isinstance(whole, Items | Entries)]
         self._contents = [whole for whole in reach.wholes if isinstance(whole, Array) or isinstance(whole.target, set)]
+        passed = {id(slot.value) for slot in inputs}
+        self._contents += [w for w in reach.wholes if isinstance(w, Wrapped) and id(w.target) not in passed]
         self._flatten()
 
     def hold(self) -> bool:

@@ -1,5 +1,6 @@
 """Follows the Python code that runs during a trace."""
 
+import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -49,6 +50,8 @@ class Observer:
             # Seeding from the system's entropy, as a fresh ``default_rng()`` does, goes through this class.
             if code.co_qualname.startswith("SystemRandom.") and not _called_by_torch(frame):
                 raise Untraceable("draws random numbers from the system")
+            if code is logging.Logger.handle.__code__ and _logged_by_program(frame):
+                raise Untraceable("logs a message")
             return None
         names = _code.names(code)
         if (code, id(frame.f_globals)) not in self._announced:
@@ -56,11 +59,11 @@ class Observer:
                 return None
             self._announced.add((code, id(frame.f_globals)))
             self._reach.add_code(names, frame.f_globals, origin)
-        return self._on_line if origin is Origin.USER and (names.printing_lines or self._suspect) else None
+        return self._on_line if origin is Origin.USER and (names.suspects or self._suspect) else None
 
     def _on_line(self, frame: FrameType, event: str, arg: Any) -> Callable[..., Any]:
-        if event == "line" and frame.f_lineno in _code.names(frame.f_code).printing_lines:
-            raise Untraceable("prints")
+        if event == "line" and (effect := _code.effect(frame)):
+            raise Untraceable(effect)
         if self._suspect and self.culprit is None:
             if self._reach.changes(self._suspect):
                 self.culprit = self._last_line
@@ -76,6 +79,10 @@ def _called_by_torch(frame: FrameType | None) -> bool:
             return True
         frame = frame.f_back
     return False
+
+
+def _logged_by_program(frame: FrameType) -> bool:
+    return _code.origin(frame.f_locals["record"].pathname) is Origin.USER and not _called_by_torch(frame)
 
 
 class _NoRawValues(TorchFunctionMode):

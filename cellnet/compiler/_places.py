@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from cellnet import _torch_private
+
 MISSING: Any = object()
 #: Reads a dict with no call of ``__missing__``, which could insert the key. An absent key reads as None, so whether
 #: a key is there is told by the dict's `Entries`.
@@ -128,6 +130,46 @@ class Array(Whole):
     def restore(self) -> None:
         shape, content = self.before
         self.target[...] = np.frombuffer(content, self.target.dtype).reshape(shape)
+
+
+class Wrapped(Whole):
+    """A Tensor, which an assignment to its elements gives another torch tensor."""
+
+    def copy(self) -> torch.Tensor:
+        return self.target._data
+
+    def changed(self) -> bool:
+        return self.target._data is not self.before
+
+    def restore(self) -> None:
+        self.target._data = self.before
+
+
+class Memo(Whole):
+    """A function under ``functools.cache``. What a trace adds to it may hold fake tensors, and so must go."""
+
+    def copy(self) -> int:
+        return self.target.cache_info().misses
+
+    def was_unset(self) -> bool:
+        return True
+
+    def restore(self) -> None:
+        self.target.cache_clear()
+        self.before = 0
+
+
+class TorchSeed(Whole):
+    """torch's global generator. A trace draws nothing from it, so a change is a new seed."""
+
+    reason = "seeds {}"
+
+    def copy(self) -> bytes:
+        with _torch_private.real_tensors():
+            return self.target.get_state().numpy().tobytes()
+
+    def restore(self) -> None:
+        self.target.set_state(torch.frombuffer(bytearray(self.before), dtype=torch.uint8))
 
 
 class RandomStream(Whole):

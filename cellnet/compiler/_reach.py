@@ -29,13 +29,17 @@ from cellnet.compiler._places import (
     Attributes,
     Entries,
     Items,
+    Memo,
     RandomStream,
     Slot,
+    TorchSeed,
     Whole,
+    Wrapped,
     lookup,
 )
 
 _STEPS_AN_ITERATOR = ("next", "__next__", "send")
+_MEMOIZED: Any = type(functools.cache(len))
 
 
 class Opaque:
@@ -48,8 +52,10 @@ class Reach:
     def __init__(self) -> None:
         self.slots: list[Slot] = []
         self.wholes: list[Whole] = [RandomStream("random", random), RandomStream("numpy.random", np.random)]
+        self.wholes.append(TorchSeed("torch", torch.default_generator))
         # Wrappers, `jit`'s among them, call the function in ``__wrapped__`` from code that is not announced.
-        self.names: set[str] = {"__wrapped__"}
+        # A torch module's state must be noted before its tensors are swapped for the time of a call.
+        self.names: set[str] = {"__wrapped__", *_torch_private.MODULE_STATE}
         #: By the id of each torch tensor in a slot: how often it had been written when it came into reach.
         self.write_counts: dict[int, int] = {}
         self._reflects = False
@@ -69,6 +75,8 @@ class Reach:
             value = namespace.get(name, MISSING)
             if origin is Origin.USER or not (value is MISSING or callable(value) or inspect.ismodule(value)):
                 self._follow(name, namespace, name, lookup)
+        if origin is Origin.USER:
+            self._queue.extend((sys.modules.get(name), name) for name in names.imports)
         mentioned = names.attributes | (names.globals if origin is Origin.USER else frozenset())
         for name in mentioned - self.names:
             self.names.add(name)
@@ -107,9 +115,13 @@ class Reach:
                 self._namespace(value, label)
         elif isinstance(value, type):
             self._class(value)
+        elif isinstance(value, Parameter):
+            self._instance(value, label)
+            if "requires_grad" not in vars(value):
+                action = functools.partial(self._follow, f"{label}.requires_grad", value, "requires_grad", getattr)
+                self._when_named("requires_grad", action)
         elif isinstance(value, Tensor):
-            if isinstance(value, Parameter):
-                self._instance(value, label)
+            self.wholes.append(Wrapped(label, value))
         elif isinstance(value, RandomStream.TYPES):
             if not isinstance(value, random.SystemRandom):
                 self.wholes.append(RandomStream(label, value))
@@ -152,6 +164,8 @@ class Reach:
             self._queue.append((value.__func__, label))
         elif isinstance(value, property):
             self._queue.append((value.fget, label))
+        elif isinstance(value, _MEMOIZED) and _origin_of_module(sys.modules.get(value.__module__)) is Origin.USER:
+            self.wholes.append(Memo(label, value))
 
     def _instance(self, value: Any, label: str) -> None:
         self._queue.append((type(value), label))

@@ -16,7 +16,7 @@ from cellnet.compiler import _arguments, _errors, _masking
 from cellnet.compiler._guards import Guards
 from cellnet.compiler._observer import Observer
 from cellnet.compiler._paths import Paths
-from cellnet.compiler._places import PLAIN, Slot, Whole, same
+from cellnet.compiler._places import PLAIN, Memo, Slot, Whole
 from cellnet.compiler._reach import Reach
 from cellnet.compiler._stages import Stage, stages
 
@@ -56,6 +56,8 @@ class _Call:
     reach: Reach = field(default_factory=Reach)
     result: Any = None
     set_up_only: bool = False
+    #: What a memoized function does on a miss, such as a warning that is logged once, it will not do again.
+    filled_a_memo: bool = False
     culprit: str | None = None
 
 
@@ -80,7 +82,8 @@ def _attempt(call: _Call) -> Graph | Refusal:
     except (Untraceable, Exception, SystemExit) as error:
         # A mistake in the program comes back from the op-by-op run, with no frame of the tracer in its traceback.
         reason = str(error) if isinstance(error, Untraceable) else f"cannot be traced ({_first_line(error)})"
-        return Refusal(Guards(call.reach, []), _errors.user_line(traceback.walk_tb(error.__traceback__)), reason)
+        line = _errors.user_line(traceback.walk_tb(error.__traceback__))
+        return Refusal(Guards(call.reach, []), line, reason, set_up_only=call.filled_a_memo)
     first = changes[0]
     reason = (first.reason if isinstance(first, Whole) else Whole.reason).format(first.label)
     if call.set_up_only:
@@ -96,11 +99,8 @@ def _record(call: _Call) -> tuple[torch.fx.GraphModule, list[Slot | Whole]]:
 
     def flat(*fakes: torch.Tensor) -> list[torch.Tensor]:
         counts = list(map(_torch_private.write_count, fakes))
-        arguments = _arguments.replace_tensors(call.arguments, iter(fakes))
-        held = _arguments.map_leaves(lambda leaf: leaf, arguments)
-        before = _arguments.identities(held)
-        result = _run_observed(call, *arguments)
-        if counts != list(map(_torch_private.write_count, fakes)) or not same(_arguments.identities(held), before):
+        result = _run_observed(call, *_arguments.replace_tensors(call.arguments, iter(fakes)))
+        if counts != list(map(_torch_private.write_count, fakes)):
             raise Untraceable("writes to a tensor argument")
         return _outputs(call, result)
 
@@ -114,6 +114,7 @@ def _record(call: _Call) -> tuple[torch.fx.GraphModule, list[Slot | Whole]]:
         call.set_up_only = all(place.was_unset() for place in changes)
         return module, changes
     finally:
+        call.filled_a_memo = any(isinstance(whole, Memo) and whole.changed() for whole in call.reach.wholes)
         call.reach.undo()
 
 

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from cellnet.common import Parameter, Tensor, Type
+from cellnet.common import Tensor, Type
 from cellnet.common.tensor import _wrap
 from cellnet.compiler._arguments import map_leaves
+from cellnet.compiler._reach import Opaque
 
 # These describe a Parameter, read it out, convert it themselves, or write to it with no underscore in their name.
 _EXACT = frozenset(
@@ -18,7 +19,7 @@ _EXACT = frozenset(
 )
 
 
-class _Running(threading.local):
+class _Running(threading.local, Opaque):
     #: The innermost Cell's cast of Parameters. An outer Cell's does not apply inside it.
     cast: "_CastOnUse | None" = None
 
@@ -26,10 +27,8 @@ class _Running(threading.local):
 _running = _Running()
 
 
-def call_in(
-    dtype: Type, parameters: Iterable[Parameter], function: Callable[..., Any], /, *args: Any, **kwargs: Any
-) -> Any:
-    """Call `function` with its floating tensors cast to `dtype`, and each of `parameters` cast wherever it is used."""
+def call_in(dtype: Type, held: Iterable[Tensor], function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call `function` with its floating tensors cast to `dtype`, and each of `held` cast wherever it is used."""
 
     def cast(leaf: Any) -> Any:
         if isinstance(leaf, Tensor) and leaf._data.is_floating_point() and leaf.dtype is not dtype:
@@ -37,7 +36,7 @@ def call_in(
         return leaf
 
     args, kwargs = map_leaves(cast, (args, kwargs))
-    others = {id(p._data) for p in parameters if p._data.is_floating_point() and p.dtype is not dtype}
+    others = {id(p._data) for p in held if p._data.is_floating_point() and p.dtype is not dtype}
     outer, _running.cast = _running.cast, _CastOnUse(dtype._torch, others) if others else None
     try:
         if _running.cast is None:

@@ -4,31 +4,40 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
+import torch
+
 from cellnet import _checks, _messages, context
-from cellnet.common import Parameter, ParameterTuple, Type, _tracing, bfloat16, float16, float32
+from cellnet.common import Parameter, ParameterTuple, Tensor, Type, _tracing, bfloat16, float16, float32
 from cellnet.common.parameter import _UNNAMED
-from cellnet.compiler._arguments import arrays_to_tensors, map_leaves
+from cellnet.compiler import _errors
+from cellnet.compiler._arguments import arrays_to_tensors, leaves
 from cellnet.compiler._jit import CACHES, Caches, cache_for
-from cellnet.nn import _precision
+from cellnet.nn import _bprop, _precision, _recompute
 
 __all__ = ["Cell"]
+
+_PRECISION_FLAGS = {"fp16": float16, "bf16": bfloat16, "fp32": float32}
 
 
 class Cell:
     """The base of all networks. A subclass assigns its Parameters and Cells in ``__init__`` and defines `construct`.
 
-    In graph mode the outermost call runs as one compiled graph.
+    In graph mode the outermost call runs as one compiled graph. A ``torch.nn.Module`` that is assigned to an attribute
+    becomes a child Cell.
+
+    A method ``bprop(self, *inputs, out, dout)`` replaces the gradient of `construct`. It returns one gradient for each
+    input, or those and a dict of gradients for the Parameters in ``self.internal_params``. Others get none from it.
 
     Args:
         auto_prefix: Name the Parameters of child Cells by their path from this one, such as ``fc1.weight``.
-        flags: Hints for MindSpore's compiler; not implemented.
+        flags: Passed to `add_flags`.
     """
 
     #: Set by `to_float`.
     _compute_dtype: Type | None = None
+    _recomputed = False
 
     def __init__(self, auto_prefix: bool = True, flags: dict[str, Any] | None = None) -> None:
-        _checks.only("Cell", "flags", flags or None, None)
         vars(self).update({"_params": {}, "_cells": {}, CACHES: Caches()})
         self._params: dict[str, Parameter | ParameterTuple]
         self._cells: dict[str, Cell]
@@ -37,7 +46,9 @@ class Cell:
         self._attribute = ""
         # The names that the members of each ParameterTuple had when it was assigned.
         self._member_names: dict[str, tuple[str, ...]] = {}
+        self._flags: dict[str, Any] = {}
         self.training = False
+        self.add_flags(**flags or {})
 
     def construct(self, *args: Any, **kwargs: Any) -> Any:
         """The computation. Call the Cell, not this method."""
@@ -47,19 +58,33 @@ class Cell:
         args, kwargs = arrays_to_tensors((args, kwargs))
         if _tracing.state.inline or context._settings.mode != context.GRAPH_MODE:
             return self._run(*args, **kwargs)
-        return cache_for(self, None, type(self).__name__, type(self).construct).run(self._run, args, kwargs)
+        return cache_for(self, None, self.cls_name, type(self).construct).run(self._run, args, kwargs)
 
     def _run(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            if _tracing.state.differentiating and torch.is_grad_enabled():
+                if hasattr(self, "bprop"):
+                    return _bprop.call(self, self._forward, args, kwargs)
+                if self._recomputed:
+                    return _recompute.call(self, self._forward, args, kwargs)
+            return self._forward(*args, **kwargs)
+        except Exception as error:
+            _errors.locate(error)
+            raise
+
+    def _forward(self, *args: Any, **kwargs: Any) -> Any:
         if self._compute_dtype is None:
             return self.construct(*args, **kwargs)
         return _precision.call_in(self._compute_dtype, self._cast_on_use(), self.construct, *args, **kwargs)
 
-    def _cast_on_use(self) -> Iterator[Parameter]:
-        """The Parameters that `to_float` casts for this Cell. cellnet's layers cast their own, but no statistics."""
+    def _cast_on_use(self) -> Iterator[Tensor]:
+        """The held tensors that `to_float` casts for this Cell. cellnet's layers cast their own, but no statistics."""
         if not _is_built_in(self.construct):
             for _, cell in self.cells_and_names():
                 is_layer = any(_is_built_in(base) for base in type(cell).__mro__ if base is not Cell)
                 yield from (p for _, p in cell.parameters_and_names(expand=False) if p.requires_grad or not is_layer)
+                if not is_layer:
+                    yield from (value for value in vars(cell).values() if type(value) is Tensor)
 
     @property
     def cls_name(self) -> str:
@@ -67,11 +92,12 @@ class Cell:
 
     def _describe(self) -> str:
         """``Dense 'fc1'``, to begin an error message."""
-        return f"{type(self).__name__} {self._attribute!r}" if self._attribute else type(self).__name__
+        return f"{self.cls_name} {self._attribute!r}" if self._attribute else self.cls_name
 
     # Attributes
 
     def __setattr__(self, name: str, value: Any) -> None:
+        value = _torch_module.adapt(value)
         if isinstance(value, Parameter | ParameterTuple | Cell) and "_cells" not in vars(self):
             raise AttributeError(
                 f"{type(self).__name__}.__init__ must call super().__init__() before it sets {name!r}."
@@ -116,8 +142,10 @@ class Cell:
         """Add a child under a computed name."""
         setattr(self, child_name, child_cell)
 
-    def insert_param_to_cell(self, param_name: str, param: Parameter) -> None:
+    def insert_param_to_cell(self, param_name: str, param: Parameter, check_name_contain_dot: bool = True) -> None:
         """Add a Parameter under a computed name."""
+        if check_name_contain_dot and "." in param_name:
+            raise KeyError(f"A Parameter's attribute must have no dot in its name, but got {param_name!r}.")
         setattr(self, param_name, param)
 
     # Children
@@ -140,6 +168,17 @@ class Cell:
             for name, cell in self._cells.items():
                 yield from cell.cells_and_names(seen, _join(name_prefix, name))
 
+    def get_sub_cell(self, target: str) -> "Cell":
+        """The Cell at a path such as ``"block.0.fc"``."""
+        cell = self
+        for name in filter(None, target.split(".")):
+            if name not in cell._cells:
+                raise AttributeError(
+                    f"{cell._describe()} has no Cell {name!r}.{_messages.did_you_mean(name, cell._cells)}"
+                )
+            cell = cell._cells[name]
+        return cell
+
     def apply(self, fn: Callable[["Cell"], Any]) -> Self:
         """Call `fn` on every Cell below this one, and then on this one."""
         for cell in self.cells():
@@ -149,9 +188,13 @@ class Cell:
 
     def set_train(self, mode: bool = True) -> Self:
         """Set `training` here and in all Cells below. A new Cell has it False."""
-        for _, cell in self.cells_and_names():
-            cell.training = bool(mode)
+        # Children first, so that a torch module's own ``train`` has the last word on its submodules.
+        for _, cell in reversed(list(self.cells_and_names())):
+            cell._enter_mode(bool(mode))
         return self
+
+    def _enter_mode(self, training: bool) -> None:
+        self.training = training
 
     def set_grad(self, requires_grad: bool = True) -> Self:
         """Do nothing: gradients are recorded whenever one is being taken."""
@@ -160,8 +203,74 @@ class Cell:
     def to_float(self, dst_type: Type) -> Self:
         """Compute in `dst_type` here and in all Cells below. The Parameters keep their dtype and are cast on use."""
         _checks.choice("to_float", "dst_type", dst_type, (float16, bfloat16, float32))
+        return self.add_flags_recursive(**{name: dtype is dst_type for name, dtype in _PRECISION_FLAGS.items()})
+
+    def recompute(
+        self,
+        *,
+        use_reentrant: bool = True,
+        output_recompute: bool = False,
+        early_stop: bool = True,
+        context_fn: Any = None,
+        mp_comm_recompute: bool = True,
+        parallel_optimizer_comm_recompute: bool = False,
+        recompute_slice_activation: bool = False,
+    ) -> None:
+        """Save memory: drop this Cell's activations, and compute them again in the backward pass.
+
+        The gradients stay the same, and state such as BatchNorm's statistics is updated once. `context_fn` is not
+        implemented. The other arguments tune MindSpore's scheduling and have no effect.
+        """
+        _checks.only("recompute", "context_fn", context_fn, None)
+        self._recomputed = True
+
+    def add_flags(self, **flags: Any) -> Self:
+        """Set each flag as an attribute. ``fp16``, ``bf16`` and ``fp32`` choose this Cell's dtype, as `to_float` does."""
+        self._flags = self._flags | flags
+        for name, value in flags.items():
+            if name in _PRECISION_FLAGS:
+                vars(self)[name] = value
+                if value or self._compute_dtype is _PRECISION_FLAGS[name]:
+                    self._compute_dtype = _PRECISION_FLAGS[name] if value else None
+            else:
+                setattr(self, name, value)
+        return self
+
+    def add_flags_recursive(self, **flags: Any) -> Self:
+        """`add_flags` here and in all Cells below."""
         for _, cell in self.cells_and_names():
-            cell._compute_dtype = dst_type
+            cell.add_flags(**flags)
+        return self
+
+    def get_flags(self) -> dict[str, Any]:
+        """The flags that have been added."""
+        return dict(self._flags)
+
+    # Hints for MindSpore's compiler, which change no result
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """Do nothing: in graph mode the first call compiles."""
+
+    def compile_and_run(self, *args: Any, **kwargs: Any) -> Any:
+        """Call this Cell as in graph mode, whatever the mode is."""
+        outer, context._settings.mode = context._settings.mode, context.GRAPH_MODE
+        try:
+            return self(*args, **kwargs)
+        finally:
+            context._settings.mode = outer
+
+    def set_inputs(self, *inputs: Any, **kwargs: Any) -> None:
+        """Do nothing: each shape gets a graph of its own."""
+
+    def set_jit_config(self, jit_config: Any) -> None:
+        """Do nothing: there is one level of optimization."""
+
+    def set_comm_fusion(self, fusion_type: int, recurse: bool = True) -> Self:
+        """Do nothing: the gradient reducer chooses the buckets."""
+        return self
+
+    def set_broadcast_flag(self, mode: bool = True) -> Self:
+        """Do nothing: data parallelism always starts from rank 0's Parameters."""
         return self
 
     # Parameters
@@ -205,16 +314,14 @@ class Cell:
         for path, parameter in self.parameters_and_names(expand=recurse):
             parameter.name = prefix + path
 
-    def init_parameters_data(self) -> None:
+    def init_parameters_data(self, auto_parallel_mode: bool = False) -> None:
         """Do nothing: Parameters have their values from the start."""
 
     def _warn_of_plain_lists(self, owned: list[Parameter]) -> None:
         known = set(map(id, owned))
         for _, cell in self.cells_and_names():
             for name, value in vars(cell).items():
-                members: list[Any] = []
-                if type(value) in (list, tuple, dict):
-                    map_leaves(members.append, value)
+                members = leaves(value) if type(value) in (list, tuple, dict) else []
                 inside = (p for member in members if isinstance(member, Cell) for _, p in member.parameters_and_names())
                 if any(id(parameter) not in known for parameter in inside):
                     _messages.warn(
@@ -237,3 +344,7 @@ def _is_built_in(member: Any) -> bool:
 
 def _join(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
+
+
+# It subclasses Cell, so it can only be imported once that exists.
+from cellnet.nn import _torch_module  # noqa: E402

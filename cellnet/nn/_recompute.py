@@ -1,0 +1,81 @@
+"""Runs a Cell without keeping its activations, and runs it again for the backward pass.
+
+The second run sees the state and the random numbers of the first, and what it writes is thrown away.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from cellnet import _torch_private
+from cellnet.common import Parameter, Tensor, _tracing
+from cellnet.common.tensor import _wrap
+from cellnet.compiler._arguments import map_leaves
+
+_Memory = tuple[Parameter, torch.Tensor, torch.Tensor]
+
+
+def call(cell: Any, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """``forward(*args, **kwargs)``, where `forward` is the computation of `cell`."""
+    from torch.utils.checkpoint import checkpoint
+
+    return checkpoint(_Runs(cell, forward, (args, kwargs)), use_reentrant=False, preserve_rng_state=False)
+
+
+class _Runs:
+    def __init__(self, cell: Any, forward: Callable[..., Any], arguments: Any) -> None:
+        self._cell, self._forward, self._arguments = cell, forward, arguments
+        self._parameters = [parameter for _, parameter in cell.parameters_and_names()]
+        self._before: list[_Memory] | None = None
+        # A graph cannot rewind torch's generator, so the numbers themselves are kept.
+        self._draws: list[Any] = []
+
+    def __call__(self) -> Any:
+        return self._first() if self._before is None else self._again(self._before)
+
+    def _first(self) -> Any:
+        arguments, self._arguments = self._arguments, map_leaves(_pinned, self._arguments)
+        copies = [None if p.requires_grad else p._storage.clone() for p in self._parameters]
+        counts = [_torch_private.write_count(p._storage) for p in self._parameters]
+        with _torch_private.recording_draws(self._draws):
+            result = self._forward(*arguments[0], **arguments[1])
+        self._before = []
+        for parameter, copy, count in zip(self._parameters, copies, counts, strict=True):
+            written = count != _torch_private.write_count(parameter._storage)
+            if written and copy is None:
+                raise RuntimeError(
+                    f"{self._cell._describe()} is recomputed, but it writes to the trainable Parameter "
+                    f"{parameter.name!r}. Write to it outside this Cell, or give it requires_grad=False."
+                )
+            # torch's batch norm writes to its vectors of statistics without that being counted.
+            if copy is not None and (written or parameter.ndim == 1):
+                self._before.append((parameter, copy, copy))
+            else:
+                self._before.append((parameter, parameter._storage, parameter._data))
+        return result
+
+    def _again(self, before: list[_Memory]) -> Any:
+        args, kwargs = map_leaves(_pinned, self._arguments)
+        with _tracing.scope(differentiating=True), _memory(before), _torch_private.replaying_draws(self._draws):
+            return self._forward(*args, **kwargs)
+
+
+def _pinned(leaf: Any) -> Any:
+    """A Tensor that keeps its value if `leaf` is assigned to."""
+    return _wrap(leaf._data) if type(leaf) is Tensor else leaf
+
+
+@contextmanager
+def _memory(before: list[_Memory]) -> Iterator[None]:
+    now = [(parameter, parameter._storage, parameter._data) for parameter, _, _ in before]
+    try:
+        for parameter, storage, data in before:
+            if storage is not parameter._storage:
+                storage = data = storage.clone()
+            parameter._storage, parameter._data = storage, data
+        yield
+    finally:
+        for parameter, storage, data in now:
+            parameter._storage, parameter._data = storage, data
