@@ -4,6 +4,7 @@ Names are loaded on first use, so that the command line starts without importing
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
@@ -11,6 +12,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from cellnet._api import *  # noqa: F403
 
+from cellnet import _messages
 from cellnet._messages import CellnetWarning as CellnetWarning
 
 _ROOMS = ("amp", "common", "communication", "compiler", "context", "models", "nn", "ops", "train")
@@ -21,10 +23,12 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"cellnet.{name}")
     if name == "__all__" or not name.startswith("_"):
         api = importlib.import_module("cellnet._api")
+        if name == "bool":  # It is not in ``__all__``, where a star import would hide Python's.
+            return api.bool_
         if name == "__all__" or name in api.__all__:
             globals()[name] = value = getattr(api, name)
             return value
-    raise AttributeError(f"module 'cellnet' has no attribute {name!r}")
+    raise _messages.lacking("cellnet", name, sys.modules[__name__])
 
 
 def __dir__() -> list[str]:

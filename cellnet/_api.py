@@ -21,6 +21,7 @@ from cellnet.common.dtype import (
     uint32,
     uint64,
 )
+from cellnet.common.tensor import tensor
 from cellnet.compiler import jit
 from cellnet.compiler import jit as ms_function
 from cellnet.context import (
@@ -35,12 +36,49 @@ from cellnet.context import (
     set_device,
     set_ps_context,
 )
-from cellnet.ops import grad, value_and_grad
+from cellnet.ops import grad, jvp, value_and_grad, vjp, vmap
 
 __all__ = [
-    "GRAPH_MODE", "PYNATIVE_MODE", "ParallelMode", "Parameter", "ParameterTuple", "Tensor", "bfloat16", "bool_",
-    "double", "dtype", "dtype_to_nptype", "float16", "float32", "float64", "get_auto_parallel_context", "get_context",
-    "get_seed", "grad", "half", "int8", "int16", "int32", "int64", "jit", "ms_function", "pytype_to_dtype",
-    "reset_auto_parallel_context", "set_auto_parallel_context", "set_context", "set_device", "set_ps_context",
-    "set_seed", "single", "uint8", "uint16", "uint32", "uint64", "value_and_grad",
+    "GRAPH_MODE",
+    "PYNATIVE_MODE",
+    "ParallelMode",
+    "Parameter",
+    "ParameterTuple",
+    "Tensor",
+    "bfloat16",
+    "bool_",
+    "double",
+    "dtype",
+    "dtype_to_nptype",
+    "float16",
+    "float32",
+    "float64",
+    "get_auto_parallel_context",
+    "get_context",
+    "get_seed",
+    "grad",
+    "half",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "jit",
+    "jvp",
+    "ms_function",
+    "pytype_to_dtype",
+    "reset_auto_parallel_context",
+    "set_auto_parallel_context",
+    "set_context",
+    "set_device",
+    "set_ps_context",
+    "set_seed",
+    "single",
+    "tensor",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "value_and_grad",
+    "vjp",
+    "vmap",
 ]  # fmt: skip

@@ -1,9 +1,12 @@
 """How cellnet speaks to the user: warnings, notices and hints."""
 
 import difflib
+import opcode
 import os
+import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 PACKAGE_DIR = os.path.dirname(__file__) + os.sep
 
@@ -33,3 +36,28 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence that suggests the nearest of `known`, or nothing."""
     nearest = difflib.get_close_matches(name, list(known), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def lacking(owner: str, name: str, holder: Any) -> Exception:
+    """The error for a ``__getattr__`` to raise when `holder`, a module or class that users call `owner`, lacks `name`."""
+    if name.startswith("_"):
+        return AttributeError(f"{owner} has no attribute {name!r}")
+    known = {other.lower(): other for other in sorted(dir(holder), reverse=name[:1].isupper()) if other[0] != "_"}
+    nearest = difflib.get_close_matches(name.lower(), known, n=1)
+    hint = f" Did you mean {known[nearest[0]]!r}?" if nearest else ""
+    message = f"cellnet lacks {f'{owner}.{name}'.removeprefix('cellnet.')}.{hint} docs/coverage.md lists the MindSpore names that it has."
+    # ``from module import name`` drops the text of an AttributeError. It needs one only for a submodule in mid-import.
+    caller = sys._getframe(1).f_back
+    importing = caller is not None and caller.f_code.co_code[caller.f_lasti] == opcode.opmap["IMPORT_FROM"]
+    if importing and f"{getattr(holder, '__name__', '')}.{name}" not in sys.modules:
+        return ImportError(message)
+    return AttributeError(message, name=name)
+
+
+def explain_lacking(module: str) -> Callable[[str], Any]:
+    """A ``__getattr__`` for `module` that says what cellnet lacks, and suggests the nearest name."""
+
+    def __getattr__(name: str) -> Any:
+        raise lacking(module, name, sys.modules[module])
+
+    return __getattr__

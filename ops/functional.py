@@ -2,9 +2,11 @@
 
 from typing import TYPE_CHECKING
 
+from cellnet import _messages
 from cellnet.ops import function
-from cellnet.ops.composite import grad, value_and_grad
+from cellnet.ops.composite import grad, jvp, value_and_grad, vjp, vmap
 from cellnet.ops.function import *  # noqa: F403
 
 if not TYPE_CHECKING:  # Type checkers follow the star imports, but not a computed list.
-    __all__ = ["grad", "value_and_grad", *function.__all__]
+    __all__ = ["grad", "jvp", "value_and_grad", "vjp", "vmap", *function.__all__]
+    __getattr__ = _messages.explain_lacking(__name__)

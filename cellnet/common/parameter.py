@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from cellnet import _checks
-from cellnet.common import _tracing
+from cellnet.common import _indexing, _tracing
 from cellnet.common.initializer import initializer
 from cellnet.common.tensor import Tensor, _unwrap, _wrap
 
@@ -66,6 +66,10 @@ class Parameter(Tensor):
         self._storage.copy_(value.detach().reshape(self._storage.shape))
         return self
 
+    def __setitem__(self, index: Any, value: Any) -> None:
+        constant = value._data.detach() if isinstance(value, Tensor) else value
+        _indexing.put(self._storage, index, constant)
+
     @property
     def data(self) -> "Parameter":
         return self
@@ -86,10 +90,6 @@ class Parameter(Tensor):
         """A new Parameter like this one, with the same values or those of the initializer `init`."""
         value = self if isinstance(init, str) and init == "same" else initializer(init, self.shape, self.dtype)
         return Parameter(value, self.name, self.requires_grad, self.layerwise_parallel)
-
-    def init_data(self) -> "Parameter":
-        """Return this Parameter, which has had its value from the start."""
-        return self
 
     def __repr__(self) -> str:
         return (

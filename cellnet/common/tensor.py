@@ -4,33 +4,26 @@ It is no subclass, because MindSpore's ``size``, ``max`` and ``std`` mean someth
 """
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
-from cellnet import _checks
-from cellnet.common import _tracing
+from cellnet import _checks, _messages
+from cellnet.common import _indexing, _tracing
 from cellnet.common._convert import adopt, copy_to_torch
+from cellnet.common._methods import Methods
+from cellnet.common._wrapping import Axes as Axes
+from cellnet.common._wrapping import Wrapper
+from cellnet.common._wrapping import unwrap as _unwrap
+from cellnet.common._wrapping import wrap as _wrap
 from cellnet.common.dtype import _BY_TORCH, Type, _to_torch, float32
 
-__all__ = ["Tensor"]
-
-Axes = int | Sequence[int] | None
+__all__ = ["Tensor", "tensor"]
 
 
-def _operator(function: Callable[[Any, Any], torch.Tensor], *, reflected: bool = False) -> Callable[..., "Tensor"]:
-    def method(self: "Tensor", other: Any) -> "Tensor":
-        if not isinstance(other, _OPERANDS):
-            return NotImplemented
-        left, right = self._data, _operand(other)
-        return _wrap(function(right, left) if reflected else function(left, right))
-
-    return method
-
-
-class Tensor:
+class Tensor(Methods):
     """An n-dimensional array on the context's device.
 
     Args:
@@ -44,14 +37,21 @@ class Tensor:
     array([4., 6.], dtype=float32)
     """
 
-    __slots__ = ("__weakref__", "_data")
-    _data: torch.Tensor
+    __slots__ = ()
     # Makes ``array * tensor`` a Tensor.
     __array_priority__ = 100
 
     def __init__(
-        self, input_data: Any = None, dtype: Any = None, shape: Sequence[int] | None = None, init: Any = None
+        self,
+        input_data: Any = None,
+        dtype: Any = None,
+        shape: Sequence[int] | None = None,
+        init: Any = None,
+        const_arg: bool = False,
+        device: str | None = None,
     ) -> None:
+        _checks.only("Tensor", "const_arg", const_arg, False)
+        _checks.only("Tensor", "device", device, None)
         if (input_data is None) == (init is None) or (shape is None) != (init is None):
             raise ValueError("Tensor takes either input_data, or both shape and init.")
         target = None if dtype is None else _to_torch(dtype)
@@ -61,6 +61,8 @@ class Tensor:
             self._data = input_data._data.to(target or input_data._data.dtype, copy=True)
         elif isinstance(input_data, torch.Tensor):
             self._data = adopt(input_data, target)
+        elif isinstance(input_data, list | tuple) and input_data and isinstance(input_data[0], Tensor):
+            self._data = adopt(torch.stack([_unwrap(item) for item in input_data]), target)
         else:
             self._data = copy_to_torch(input_data, target)
 
@@ -122,6 +124,18 @@ class Tensor:
         return self._data.numel()
 
     @property
+    def itemsize(self) -> int:
+        return self._data.element_size()
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def device(self) -> str:
+        return "CPU" if self._data.is_cpu else f"GPU:{self._data.device.index}"
+
+    @property
     def T(self) -> "Tensor":
         return self.transpose()
 
@@ -130,6 +144,11 @@ class Tensor:
 
     def __hash__(self) -> int:
         return id(self)
+
+    if not TYPE_CHECKING:  # With it, a type checker would accept any attribute.
+
+        def __getattr__(self, name):
+            raise _messages.lacking("Tensor", name, type(self))
 
     # Reading values
 
@@ -178,98 +197,28 @@ class Tensor:
     def __repr__(self) -> str:
         return f"Tensor(shape={list(self.shape)}, dtype={self.dtype}, value= {self.asnumpy()})"
 
-    # Arithmetic
-
-    __add__ = __radd__ = _operator(operator.add)
-    __mul__ = __rmul__ = _operator(operator.mul)
-    __sub__, __rsub__ = _operator(operator.sub), _operator(operator.sub, reflected=True)
-    __truediv__, __rtruediv__ = _operator(operator.truediv), _operator(operator.truediv, reflected=True)
-    __floordiv__, __rfloordiv__ = _operator(operator.floordiv), _operator(operator.floordiv, reflected=True)
-    __mod__, __rmod__ = _operator(operator.mod), _operator(operator.mod, reflected=True)
-    __pow__, __rpow__ = _operator(operator.pow), _operator(operator.pow, reflected=True)
-    __matmul__, __rmatmul__ = _operator(operator.matmul), _operator(operator.matmul, reflected=True)
-    __lt__, __le__ = _operator(operator.lt), _operator(operator.le)
-    __gt__, __ge__ = _operator(operator.gt), _operator(operator.ge)
-    __eq__: Any = _operator(operator.eq)
-    __ne__: Any = _operator(operator.ne)
-
-    def __neg__(self) -> "Tensor":
-        return _wrap(-self._data)
-
-    def abs(self) -> "Tensor":
-        return _wrap(self._data.abs())
-
-    __abs__ = abs
-
-    def sum(self, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> "Tensor":
-        target = None if dtype is None else _to_torch(dtype)
-        return _wrap(self._data.sum(_axes(axis), keepdim=keepdims, dtype=target))
-
-    def mean(self, axis: Axes = None, keep_dims: bool = False) -> "Tensor":
-        return _wrap(self._data.mean(_axes(axis), keepdim=keep_dims))
-
-    def argmax(self, axis: int | None = None, keepdims: bool = False) -> "Tensor":
-        return _wrap(self._data.argmax(axis, keepdim=keepdims))
-
-    # Shape and type
-
-    def astype(self, dtype: Any, copy: bool = True) -> "Tensor":
-        return _wrap(self._data.to(_to_torch(dtype), copy=copy))
-
-    def copy(self) -> "Tensor":
-        return _wrap(self._data.clone())
-
-    def reshape(self, *shape: Any) -> "Tensor":
-        return _wrap(self._data.reshape(*shape))
-
-    view = reshape
-
-    def transpose(self, *axes: Any) -> "Tensor":
-        """Put the axes in the given order, or reverse them."""
-        return _wrap(self._data.permute(*axes or (tuple(reversed(range(self.ndim))),)))
-
-    def flatten(self, order: str = "C", *, start_dim: int = 0, end_dim: int = -1) -> "Tensor":
-        _checks.only("flatten", "order", order, "C")
-        return _wrap(self._data.flatten(start_dim, end_dim))
+    # Indexing
 
     def __getitem__(self, index: Any) -> "Tensor":
-        parts = index if isinstance(index, tuple) else (index,)
-        return _wrap(self._data[tuple(part._data if isinstance(part, Tensor) else part for part in parts)])
+        return _indexing.get_item(self, index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        _indexing.set_item(self, index, value)
 
     def __iter__(self) -> Iterator["Tensor"]:
-        return map(_wrap, self._data)
+        return (self[row] for row in range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool((self == value).any())
 
 
-_OPERANDS = (Tensor, torch.Tensor, int, float, np.ndarray, np.generic, list, tuple)
+Wrapper._result_class = Tensor
 
 
-def _wrap(data: torch.Tensor) -> Tensor:
-    """A Tensor around `data`, with no copy."""
-    tensor = object.__new__(Tensor)
-    tensor._data = data
-    return tensor
-
-
-def _unwrap(value: Any) -> torch.Tensor:
-    """The torch tensor of a Tensor, or a new one for anything that `Tensor` accepts."""
-    if isinstance(value, Tensor):
-        return value._data
-    return adopt(value) if isinstance(value, torch.Tensor) else copy_to_torch(value)
+def tensor(*args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor` as a function."""
+    return Tensor(*args, **kwargs)
 
 
 def _as_tensor(value: Any) -> Tensor:
     return value if isinstance(value, Tensor) else Tensor(value)
-
-
-def _operand(value: Any) -> Any:
-    """Like `_unwrap`, but a number stays a number, so that it takes the other operand's dtype."""
-    if isinstance(value, np.generic):
-        return value.item()
-    return value if isinstance(value, int | float) else _unwrap(value)
-
-
-def _axes(axis: Axes) -> tuple[int, ...] | None:
-    """torch's form of a reduction's axes. Both None and ``()`` mean all."""
-    if axis is None:
-        return None
-    return (tuple(axis) or None) if isinstance(axis, Sequence) else (axis,)

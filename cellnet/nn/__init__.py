@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from cellnet import _messages
 from cellnet.nn import cell, dynamic_lr, layer, learning_rate_schedule, loss, optim, wrap
 from cellnet.nn.cell import *  # noqa: F403
 from cellnet.nn.dynamic_lr import *  # noqa: F403
@@ -21,3 +22,4 @@ if not TYPE_CHECKING:  # Type checkers follow the star imports, but not a comput
         *optim.__all__,
         *wrap.__all__,
     ]
+    __getattr__ = _messages.explain_lacking(__name__)

@@ -1,20 +1,32 @@
 """Reverse-mode gradients of functions and Cells."""
 
-from collections.abc import Callable, Iterable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from types import MethodType
 from typing import Any
 
 import torch
 
 from cellnet import _checks, context
-from cellnet.common import Parameter, ParameterTuple, Tensor, _tracing
+from cellnet.common import Parameter, ParameterTuple, Tensor, _indexing, _tracing
 from cellnet.common.parameter import _differentiable
 from cellnet.common.tensor import _unwrap, _wrap
 from cellnet.compiler._arguments import arrays_to_tensors, map_leaves
 from cellnet.compiler._jit import cache_for
 
+__all__ = ["GradOperation", "grad", "value_and_grad", "vjp"]
+
 Positions = int | Sequence[int] | None
 Weights = Parameter | Iterable[Parameter] | None
+
+
+class _Transforms(threading.local):
+    #: `vmap` or `jvp` is running. In those, torch takes gradients through ``torch.func`` alone.
+    active = False
+
+
+_transforms = _Transforms()
 
 
 def value_and_grad(
@@ -35,15 +47,14 @@ def value_and_grad(
         weights: The Parameter or Parameters to differentiate by. With `grad_position` too, the gradients are a pair:
             those of the arguments, and those of the weights.
         has_aux: Only `fn`'s first output is differentiated.
-        return_ids: Not implemented.
+        return_ids: Pair each gradient with its position, or with its Parameter's name.
         sens_param: The last argument is not `fn`'s, but the gradient of its output.
 
     >>> value, slope = value_and_grad(lambda x: x * x)(Tensor(3.0))
     >>> value.item(), slope.item()
     (9.0, 6.0)
     """
-    _checks.only("value_and_grad", "return_ids", return_ids, False)
-    return _Gradient(fn, grad_position, weights, has_aux, sens_param)
+    return _Gradient(fn, grad_position, weights, has_aux, sens_param, return_ids)
 
 
 def grad(
@@ -64,15 +75,79 @@ def grad(
     return gradient
 
 
+class GradOperation:
+    """MindSpore 1.x's way to a gradient function: ``GradOperation(...)(fn, weights)(*inputs)``.
+
+    By default the gradient is by the first input.
+
+    Args:
+        get_all: By all the inputs that are tensors, as a tuple.
+        get_by_list: By `weights`, or without them by a Cell's trainable Parameters. With `get_all` too, the result is
+            the pair of both.
+        sens_param: The last argument, or the one called ``sens``, is the gradient of `fn`'s output.
+    """
+
+    def __init__(self, get_all: bool = False, get_by_list: bool = False, sens_param: bool = False) -> None:
+        self.get_all = _checks.flag("GradOperation", "get_all", get_all)
+        self.get_by_list = _checks.flag("GradOperation", "get_by_list", get_by_list)
+        self.sens_param = _checks.flag("GradOperation", "sens_param", sens_param)
+
+    def __call__(self, fn: Any, weights: Weights = None) -> Callable[..., Any]:
+        if not self.get_by_list:
+            weights = None
+        elif weights is None:
+            if not hasattr(fn, "trainable_params"):
+                raise ValueError("GradOperation(get_by_list=True) needs weights for a function. Pass (fn, weights).")
+            weights = fn.trainable_params()
+
+        def gradient(*args: Any, **kwargs: Any) -> Any:
+            args = arrays_to_tensors((*args, kwargs.pop("sens")) if self.sens_param and "sens" in kwargs else args)
+            inputs = args[:-1] if self.sens_param else args
+            tensors = [n for n, value in enumerate(inputs) if any(isinstance(x, Tensor) for x in _leaves(value))]
+            positions = tensors if self.get_all else [] if self.get_by_list else tensors[:1]
+            result = _Gradient(fn, positions, weights, False, self.sens_param)(*args, **kwargs)[1]
+            if not self.get_all or len(positions) > 1:
+                return result
+            if not positions:
+                return ((), result) if self.get_by_list else ()
+            return ((result[0],), result[1]) if self.get_by_list else (result,)
+
+        return gradient
+
+
+def vjp(fn: Callable[..., Any], *inputs: Any, weights: Weights = None, has_aux: bool = False) -> tuple[Any, ...]:
+    """``fn(*inputs)``, a function from the gradients of its outputs to those of `inputs`, and with `has_aux` the rest.
+
+    With `weights` that function gives a pair: the gradients of the inputs, and those of the weights.
+    """
+    gradient = _Gradient(fn, range(len(inputs)), weights, has_aux, False)
+    with _indexing.deferred_writes():
+        value, pull_back = gradient.forward(list(arrays_to_tensors(inputs)), {}, reusable=True)
+
+    def backward(*sens: Any) -> Any:
+        by_input, by_weight = pull_back(sens)
+        if weights is None:
+            return by_input
+        return by_input, by_weight[0] if gradient.one_weight else by_weight
+
+    return (value[0], backward, value[1] if len(value) == 2 else value[1:]) if has_aux else (value, backward)
+
+
 class _Gradient:
     def __init__(
-        self, fn: Callable[..., Any], positions: Positions, weights: Weights, has_aux: bool, takes_sens: bool
+        self,
+        fn: Callable[..., Any],
+        positions: Positions,
+        weights: Weights,
+        has_aux: bool,
+        takes_sens: bool,
+        with_ids: bool = False,
     ) -> None:
         if not callable(fn):
             raise TypeError(f"value_and_grad takes a function or a Cell, but got {fn!r}.")
         if positions is None and weights is None:
             raise ValueError("value_and_grad has nothing to differentiate by. Give grad_position, weights or both.")
-        self.fn, self.has_aux, self.takes_sens = fn, has_aux, takes_sens
+        self.fn, self.has_aux, self.takes_sens, self.with_ids = fn, has_aux, takes_sens, with_ids
         listed = () if positions is None else positions if isinstance(positions, Sequence) else (positions,)
         self.positions = tuple(_checks.integer("value_and_grad", "grad_position", n, minimum=0) for n in listed)
         self.by_weights, self.one_weight = weights is not None, isinstance(weights, Parameter)
@@ -84,7 +159,7 @@ class _Gradient:
             return self._run(*args, **kwargs)
         # Programs often build the gradient function anew in each step, so its graphs are kept with `fn`.
         owner, method = (self.fn.__self__, self.fn.__func__) if isinstance(self.fn, MethodType) else (self.fn, None)
-        key = (method, self.positions, self.by_weights, self.one_weight, self.has_aux, self.takes_sens)
+        key = (method, self.positions, self.by_weights, self.one_weight, self.has_aux, self.takes_sens, self.with_ids)
         name = f"The gradient of {getattr(self.fn, '__qualname__', type(self.fn).__name__)}"
         source = getattr(self.fn, "construct", self.fn)
         cache = cache_for(owner if hasattr(owner, "__dict__") else self, (*key, *map(id, self.weights)), name, source)
@@ -96,50 +171,118 @@ class _Gradient:
             raise ValueError(
                 f"grad_position is {self.positions}, but the call has {len(arguments)} positional argument(s)."
             )
-        # An outer gradient needs the graph of this backward pass too.
-        nested = _tracing.state.differentiating
-        with torch.enable_grad(), _tracing.scope(differentiating=True), _differentiable(self.weights):
-            for position in self.positions:
-                arguments[position] = map_leaves(_track, arguments[position])
-            value = self.fn(*arguments, **kwargs)
-            if self.has_aux and not (isinstance(value, tuple | list) and len(value) > 1):
-                raise ValueError("With has_aux=True the function must return the loss and at least one more output.")
-            sources = [arguments[position] for position in self.positions], tuple(self.weights)
-            by_argument, by_weight = _backward(value[0] if self.has_aux else value, sens, sources, nested)
-        if not nested:
-            value = map_leaves(_detach, value)
-        parts = [by_argument[0] if len(by_argument) == 1 else tuple(by_argument)] if self.positions else []
+        with _indexing.deferred_writes():
+            value, pull_back = self.forward(arguments, kwargs)
+            by_argument, by_weight = pull_back(sens)
+        if self.with_ids:
+            by_argument = tuple(zip(self.positions, by_argument, strict=True))
+            by_weight = tuple(zip((weight.name for weight in self.weights), by_weight, strict=True))
+        parts = [by_argument[0] if len(by_argument) == 1 else by_argument] if self.positions else []
         if self.by_weights:
             parts.append(by_weight[0] if self.one_weight else by_weight)
         return value, parts[0] if len(parts) == 1 else tuple(parts)
 
+    def forward(self, arguments: list[Any], kwargs: dict[str, Any], reusable: bool = False) -> tuple[Any, Any]:
+        """`fn`'s value, and a function from the gradient of that to those of the arguments and of the weights."""
+        # An outer gradient needs the graph of this backward pass too.
+        nested = _tracing.state.differentiating
+        with torch.enable_grad(), _tracing.scope(differentiating=True):
+            run = self._under_transform if _transforms.active else self._under_autograd
+            value, sources, backward = run(arguments, kwargs, nested, reusable)
+        outputs = _leaves(value[0] if self.has_aux else value)
+        if not (nested or _transforms.active):
+            value = map_leaves(_detach, value)
 
-def _backward(value: Any, sens: Any, sources: Any, keep_graph: bool) -> Any:
-    """The gradients of `value`, in the structure of `sources`."""
-    outputs = _leaves(value)
-    seeds = _leaves(sens) if isinstance(sens, tuple | list | dict) else [sens] * len(outputs)
-    if len(seeds) != len(outputs):
-        raise ValueError(f"sens has {len(seeds)} value(s), but the function has {len(outputs)} output(s).")
-    pairs = [(output._data, seed) for output, seed in zip(outputs, seeds, strict=True) if _is_tracked(output)]
-    inputs = {id(source): source._data for source in _leaves(sources) if _is_tracked(source)}
-    found: dict[int, torch.Tensor | None] = {}
-    if pairs and inputs:
-        gradients = torch.autograd.grad(
-            [output for output, _ in pairs],
-            list(inputs.values()),
-            [_seed(output, seed) for output, seed in pairs],
-            create_graph=keep_graph,
-            allow_unused=True,
+        def pull_back(sens: Any) -> Any:
+            seeds = _leaves(sens) if isinstance(sens, tuple | list | dict) else [sens] * len(outputs)
+            if len(seeds) != len(outputs):
+                raise ValueError(f"sens has {len(seeds)} value(s), but the function has {len(outputs)} output(s).")
+            pairs = zip(outputs, seeds, strict=True)
+            with torch.enable_grad(), _tracing.scope(differentiating=True):
+                found = backward([_seed(output._data, seed) for output, seed in pairs if _is_floating(output)])
+
+            def gradient(source: Any) -> Tensor | None:
+                if not isinstance(source, Tensor):
+                    return None
+                result = found.get(id(source))
+                return _wrap(torch.zeros_like(source._data) if result is None else result)
+
+            return map_leaves(gradient, sources)
+
+        return value, pull_back
+
+    def _call(self, arguments: list[Any], kwargs: dict[str, Any]) -> tuple[Any, list[torch.Tensor]]:
+        """`fn`'s value, and the floating tensors in it that are differentiated."""
+        value = self.fn(*arguments, **kwargs)
+        if self.has_aux and not (isinstance(value, tuple | list) and len(value) > 1):
+            raise ValueError("With has_aux=True the function must return the loss and at least one more output.")
+        return value, [leaf._data for leaf in _leaves(value[0] if self.has_aux else value) if _is_floating(leaf)]
+
+    def _under_autograd(self, arguments: list[Any], kwargs: dict[str, Any], nested: bool, reusable: bool) -> Any:
+        with _differentiable(self.weights):
+            for position in self.positions:
+                arguments[position] = map_leaves(_track, arguments[position])
+            sources = tuple(arguments[position] for position in self.positions), tuple(self.weights)
+            inputs = {id(source): source._data for source in _leaves(sources) if _is_tracked(source)}
+            value, outputs = self._call(arguments, kwargs)
+
+        def backward(seeds: list[torch.Tensor]) -> dict[int, Any]:
+            pairs = [(output, seed) for output, seed in zip(outputs, seeds, strict=True) if output.requires_grad]
+            if not (pairs and inputs):
+                return {}
+            ends, starts = zip(*pairs, strict=True)
+            gradients = torch.autograd.grad(
+                ends, list(inputs.values()), starts, nested or reusable, nested, allow_unused=True
+            )
+            return dict(zip(inputs, gradients, strict=True))
+
+        return value, sources, backward
+
+    def _under_transform(self, arguments: list[Any], kwargs: dict[str, Any], nested: bool, reusable: bool) -> Any:
+        for position in self.positions:
+            arguments[position] = map_leaves(lambda x: _wrap(x._data) if _is_floating(x) else x, arguments[position])
+        sources = tuple(arguments[position] for position in self.positions), tuple(self.weights)
+        inputs = {id(x): x for x in _leaves(sources) if _is_floating(x) and getattr(x, "requires_grad", True)}
+        values = []
+
+        def flat(*primals: torch.Tensor) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+            with _holding(inputs.values(), primals):
+                value, outputs = self._call(arguments, kwargs)
+                values.append(value)
+                return outputs, _tensors_in(value)
+
+        _, pull_back, tensors = torch.func.vjp(flat, *(x._data for x in inputs.values()), has_aux=True)  # type: ignore[misc]
+        return (
+            _with_tensors(values[0], tensors),
+            sources,
+            lambda seeds: dict(zip(inputs, pull_back(seeds), strict=True)),
         )
-        found = dict(zip(inputs, gradients, strict=True))
 
-    def gradient(source: Any) -> Tensor | None:
-        if not isinstance(source, Tensor):
-            return None
-        result = found.get(id(source))
-        return _wrap(torch.zeros_like(source._data) if result is None else result)
 
-    return map_leaves(gradient, sources)
+@contextmanager
+def _holding(holders: Iterable[Tensor], data: Sequence[torch.Tensor]) -> Iterator[None]:
+    before = [(holder, holder._data) for holder in holders]
+    try:
+        for (holder, _), item in zip(before, data, strict=True):
+            holder._data = item
+        yield
+    finally:
+        for holder, item in before:
+            holder._data = item
+
+
+def _tensors_in(value: Any) -> list[torch.Tensor]:
+    return [leaf._data for leaf in _leaves(value) if isinstance(leaf, Tensor)]
+
+
+def _with_tensors(value: Any, tensors: Iterable[torch.Tensor]) -> Any:
+    """`value` with `tensors` in the places of those that `_tensors_in` finds."""
+    remaining = iter(tensors)
+    return map_leaves(lambda leaf: _wrap(next(remaining)) if isinstance(leaf, Tensor) else leaf, value)
+
+
+def _is_floating(value: Any) -> bool:
+    return isinstance(value, Tensor) and value._data.is_floating_point()
 
 
 def _seed(output: torch.Tensor, sens: Any) -> torch.Tensor:
@@ -160,7 +303,7 @@ def _is_tracked(value: Any) -> bool:
 
 
 def _track(value: Any) -> Any:
-    if not (isinstance(value, Tensor) and value._data.is_floating_point()):
+    if not _is_floating(value):
         return value
     # A view, so that only this use counts if an outer gradient already follows the tensor.
     data = value._data

@@ -1,59 +1,44 @@
-"""Arithmetic and reductions."""
+"""Arithmetic and reductions. Those that are Tensor's methods too are defined beside it."""
 
-import operator
-from collections.abc import Callable
-from typing import Any
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
-from cellnet.common import Tensor
-from cellnet.common.tensor import Axes, _as_tensor
+import torch
 
-__all__ = ["add", "argmax", "equal", "matmul", "mean", "mul", "square", "sub", "sum"]
+from cellnet.common import Tensor, _pointwise, _reductions, int32
+from cellnet.common._pointwise import *  # noqa: F403
+from cellnet.common._reductions import *  # noqa: F403
+from cellnet.common._wrapping import Axes, unwrap, wrap
 
-
-def _binary(function: Callable[[Any, Any], Tensor], input: Any, other: Any) -> Tensor:
-    return function(input if isinstance(other, Tensor) and isinstance(input, int | float) else _as_tensor(input), other)
-
-
-def add(input: Any, other: Any) -> Tensor:
-    """``input + other``."""
-    return _binary(operator.add, input, other)
+if not TYPE_CHECKING:  # Type checkers follow the star imports, but not a computed list.
+    __all__ = [
+        *_pointwise.__all__, *_reductions.__all__, "addn", "cosine_similarity", "count_nonzero", "einsum", "reduce_sum",
+    ]  # fmt: skip
 
 
-def sub(input: Any, other: Any) -> Tensor:
-    """``input - other``."""
-    return _binary(operator.sub, input, other)
+def addn(x: Sequence[Tensor]) -> Tensor:
+    """The sum of several tensors."""
+    if not x:
+        raise ValueError("addn needs one tensor at least, but got none.")
+    return functools.reduce(_pointwise.add, x[1:], x[0].copy())
 
 
-def mul(input: Any, other: Any) -> Tensor:
-    """``input * other``."""
-    return _binary(operator.mul, input, other)
+def einsum(equation: str, *operands: Tensor) -> Tensor:
+    """A sum of products in Einstein's notation, such as ``'bij,bjk->bik'``."""
+    return wrap(torch.einsum(equation, *map(unwrap, operands)))
 
 
-def equal(input: Any, other: Any) -> Tensor:
-    """``input == other``, element by element."""
-    return _binary(operator.eq, input, other)
+def reduce_sum(x: Tensor, axis: Axes = ()) -> Tensor:
+    """The sum in the input's dtype."""
+    return _reductions.sum(x, axis, dtype=x.dtype)
 
 
-def matmul(input: Tensor, other: Tensor) -> Tensor:
-    """``input @ other``."""
-    return _binary(operator.matmul, input, other)
+def count_nonzero(x: Tensor, axis: Axes = (), keep_dims: bool = False, dtype: Any = int32) -> Tensor:
+    """The number of elements that are not 0."""
+    return _reductions.sum(x != 0, axis, keep_dims, dtype=dtype)
 
 
-def square(input: Tensor) -> Tensor:
-    """``input * input``."""
-    return mul(input, input)
-
-
-def mean(x: Tensor, axis: Axes = None, keep_dims: bool = False) -> Tensor:
-    """The mean over `axis`, or over everything."""
-    return _as_tensor(x).mean(axis, keep_dims)
-
-
-def sum(input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
-    """The sum over `dim`, or over everything."""
-    return _as_tensor(input).sum(dim, dtype, keepdim)
-
-
-def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    """The int64 index of the first largest element along `dim`, or in the flattened tensor."""
-    return _as_tensor(input).argmax(dim, keepdim)
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """``x1 . x2 / max(|x1| |x2|, eps)`` along `dim`."""
+    return (x1 * x2).sum(dim) / (x1.norm(dim=dim) * x2.norm(dim=dim)).clamp(eps)

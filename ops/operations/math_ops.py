@@ -1,82 +1,273 @@
 """Arithmetic and reductions."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from cellnet import _checks
 from cellnet.common import Tensor, int32
-from cellnet.common.tensor import Axes
+from cellnet.common._wrapping import Axes, sizes
 from cellnet.ops import function as F
-from cellnet.ops.primitive import Primitive
+from cellnet.ops.primitive import Primitive, _class_of
 
-__all__ = ["Add", "Argmax", "Equal", "MatMul", "Mul", "ReduceMean", "ReduceSum", "Square", "Sub"]
+__all__ = [
+    "ACos", "Abs", "Add", "AddN", "ArgMaxWithValue", "ArgMinWithValue", "Argmax", "Argmin", "Asin", "Atan", "Atan2",
+    "BatchMatMul", "Ceil", "Cos", "Cosh", "CumSum", "Div", "DivNoNan", "Einsum", "Equal", "Erf", "Erfc", "Exp", "Expm1",
+    "Floor", "FloorDiv", "FloorMod", "Greater", "GreaterEqual", "IsFinite", "IsInf", "IsNan", "L2Loss", "L2Normalize",
+    "Less", "LessEqual", "Log", "Log1p", "LogicalAnd", "LogicalNot", "LogicalOr", "LogicalXor", "MatMul", "Maximum",
+    "Minimum", "Mod", "Mul", "Neg", "NotEqual", "Pow", "RealDiv", "Reciprocal", "ReduceAll", "ReduceAny", "ReduceMax",
+    "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", "Round", "Rsqrt", "Sign", "Sin", "Sinh", "Sort", "Sqrt",
+    "Square", "SquaredDifference", "Sub", "Tan", "TopK",
+]  # fmt: skip
+
+Abs = _class_of("Abs", F.abs)
+Neg = _class_of("Neg", F.neg)
+Sign = _class_of("Sign", F.sign)
+Square = _class_of("Square", F.square)
+Sqrt = _class_of("Sqrt", F.sqrt)
+Rsqrt = _class_of("Rsqrt", F.rsqrt)
+Reciprocal = _class_of("Reciprocal", F.reciprocal)
+Exp = _class_of("Exp", F.exp)
+Expm1 = _class_of("Expm1", F.expm1)
+Log = _class_of("Log", F.log)
+Log1p = _class_of("Log1p", F.log1p)
+Sin = _class_of("Sin", F.sin)
+Cos = _class_of("Cos", F.cos)
+Tan = _class_of("Tan", F.tan)
+Asin = _class_of("Asin", F.asin)
+ACos = _class_of("ACos", F.acos)
+Atan = _class_of("Atan", F.atan)
+Atan2 = _class_of("Atan2", F.atan2)
+Sinh = _class_of("Sinh", F.sinh)
+Cosh = _class_of("Cosh", F.cosh)
+Erf = _class_of("Erf", F.erf)
+Erfc = _class_of("Erfc", F.erfc)
+Floor = _class_of("Floor", F.floor)
+Ceil = _class_of("Ceil", F.ceil)
+Round = _class_of("Round", F.round)
+IsFinite = _class_of("IsFinite", F.isfinite)
+IsInf = _class_of("IsInf", F.isinf)
+IsNan = _class_of("IsNan", F.isnan)
+Add = _class_of("Add", F.add)
+AddN = _class_of("AddN", F.addn)
+Sub = _class_of("Sub", F.sub)
+Mul = _class_of("Mul", F.mul)
+Div = _class_of("Div", F.true_divide)
+FloorDiv = _class_of("FloorDiv", F.floor_divide)
+FloorMod = _class_of("FloorMod", F.remainder)
+Mod = _class_of("Mod", F.fmod)
+Pow = _class_of("Pow", F.pow)
+Maximum = _class_of("Maximum", F.maximum)
+Minimum = _class_of("Minimum", F.minimum)
+Equal = _class_of("Equal", F.equal)
+NotEqual = _class_of("NotEqual", F.not_equal)
+Less = _class_of("Less", F.less)
+LessEqual = _class_of("LessEqual", F.less_equal)
+Greater = _class_of("Greater", F.greater)
+GreaterEqual = _class_of("GreaterEqual", F.greater_equal)
+LogicalNot = _class_of("LogicalNot", F.logical_not)
+LogicalAnd = _class_of("LogicalAnd", F.logical_and)
+LogicalOr = _class_of("LogicalOr", F.logical_or)
+LogicalXor = _class_of("LogicalXor", F.logical_xor)
 
 
-class Add(Primitive):
-    """`add` as a class."""
+class RealDiv(Primitive):
+    """``x / y``. Two integer tensors give an integer, rounded towards 0."""
 
-    __call__ = staticmethod(F.add)
-
-
-class Sub(Primitive):
-    """`sub` as a class."""
-
-    __call__ = staticmethod(F.sub)
+    def __call__(self, x: Any, y: Any) -> Tensor:
+        whole = all(isinstance(side, Tensor) and not side.is_floating_point() for side in (x, y))
+        return F.div(x, y, rounding_mode="trunc" if whole else None)
 
 
-class Mul(Primitive):
-    """`mul` as a class."""
+class DivNoNan(Primitive):
+    """``x / y``, and 0 where `y` is 0."""
 
-    __call__ = staticmethod(F.mul)
-
-
-class Square(Primitive):
-    """`square` as a class."""
-
-    __call__ = staticmethod(F.square)
+    def __call__(self, x: Tensor, y: Any) -> Tensor:
+        zero = F.equal(y, 0)
+        return F.where(zero, 0, x / F.where(zero, 1, y))
 
 
-class Equal(Primitive):
-    """`equal` as a class."""
+class SquaredDifference(Primitive):
+    """``(x - y) ** 2``."""
 
-    __call__ = staticmethod(F.equal)
+    def __call__(self, x: Any, y: Any) -> Tensor:
+        return F.sub(x, y).square()
 
 
 class MatMul(Primitive):
     """The product of two matrices, either of which may be transposed first."""
 
     def __init__(self, transpose_a: bool = False, transpose_b: bool = False) -> None:
-        self.transpose_a, self.transpose_b = transpose_a, transpose_b
+        self.transpose_a = transpose_a
+        self.transpose_b = transpose_b
 
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
-        return F.matmul(a.T if self.transpose_a else a, b.T if self.transpose_b else b)
+        return F.matmul(a.swapaxes(-1, -2) if self.transpose_a else a, b.swapaxes(-1, -2) if self.transpose_b else b)
 
 
-class ReduceMean(Primitive):
-    """The mean over the given axes; ``()`` means all."""
+class BatchMatMul(MatMul):
+    """`MatMul` over the last two axes."""
+
+
+class Einsum(Primitive):
+    """`einsum` of a tuple of tensors."""
+
+    def __init__(self, equation: str) -> None:
+        self.equation = equation
+
+    def __call__(self, operands: Sequence[Tensor]) -> Tensor:
+        return F.einsum(self.equation, *operands)
+
+
+class _Reduction(Primitive):
+    _function: Any
 
     def __init__(self, keep_dims: bool = False) -> None:
-        self.keep_dims = keep_dims
+        self.keep_dims = _checks.flag(self.name, "keep_dims", keep_dims)
 
     def __call__(self, x: Tensor, axis: Axes = ()) -> Tensor:
-        return F.mean(x, axis, self.keep_dims)
+        return self._function(x, axis, self.keep_dims)
 
 
-class ReduceSum(Primitive):
-    """The sum over the given axes, in the input's dtype; ``()`` means all."""
+class ReduceMean(_Reduction):
+    """The mean over the given axes; ``()`` means all."""
+
+    _function = staticmethod(F.mean)
+
+
+class ReduceMax(_Reduction):
+    """The largest element over the given axes; ``()`` means all."""
+
+    _function = staticmethod(F.amax)
+
+
+class ReduceMin(_Reduction):
+    """The smallest element over the given axes; ``()`` means all."""
+
+    _function = staticmethod(F.amin)
+
+
+class ReduceAll(_Reduction):
+    """Whether all are true over the given axes; ``()`` means all."""
+
+    _function = staticmethod(F.all)
+
+
+class ReduceAny(_Reduction):
+    """Whether any is true over the given axes; ``()`` means all."""
+
+    _function = staticmethod(F.any)
+
+
+class ReduceProd(_Reduction):
+    """The product over the given axes, in the input's dtype; ``()`` means all."""
+
+    def __call__(self, x: Tensor, axis: Axes = ()) -> Tensor:
+        return F.prod(x, axis, self.keep_dims, x.dtype)
+
+
+class ReduceSum(_Reduction):
+    """The sum over the given axes, in the input's dtype; ``()`` means all, or with `skip_mode` none."""
 
     def __init__(self, keep_dims: bool = False, skip_mode: bool = False) -> None:
-        _checks.only("ReduceSum", "skip_mode", skip_mode, False)
-        self.keep_dims = keep_dims
+        super().__init__(keep_dims)
+        self.skip_mode = skip_mode
 
     def __call__(self, x: Tensor, axis: Axes = ()) -> Tensor:
-        return F.sum(x, axis, self.keep_dims, dtype=x.dtype)
+        return x.copy() if self.skip_mode and not sizes(axis) else F.sum(x, axis, self.keep_dims, dtype=x.dtype)
 
 
 class Argmax(Primitive):
     """The index of the first largest element along `axis`."""
 
     def __init__(self, axis: int = -1, output_type: Any = int32) -> None:
-        self.axis, self.output_type = axis, output_type
+        self.axis = axis
+        self.output_type = output_type
 
     def __call__(self, x: Tensor) -> Tensor:
-        return F.cast(F.argmax(x, self.axis), self.output_type)
+        return F.argmax(x, self.axis).to(self.output_type)
+
+
+class ArgMaxWithValue(Primitive):
+    """The indices of the largest elements along `axis`, and those elements."""
+
+    def __init__(self, axis: int = 0, keep_dims: bool = False) -> None:
+        self.axis = axis
+        self.keep_dims = keep_dims
+
+    def __call__(self, x: Tensor) -> tuple[Tensor, ...]:
+        return F.max(x, self.axis, self.keep_dims)[::-1]
+
+
+class Argmin(Primitive):
+    """The index of the first smallest element along `axis`."""
+
+    def __init__(self, axis: int = -1, output_type: Any = int32) -> None:
+        self.axis = axis
+        self.output_type = output_type
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return F.argmin(x, self.axis).to(self.output_type)
+
+
+class ArgMinWithValue(Primitive):
+    """The indices of the smallest elements along `axis`, and those elements."""
+
+    def __init__(self, axis: int = 0, keep_dims: bool = False) -> None:
+        self.axis = axis
+        self.keep_dims = keep_dims
+
+    def __call__(self, x: Tensor) -> tuple[Tensor, ...]:
+        return F.min(x, self.axis, self.keep_dims)[::-1]
+
+
+class CumSum(Primitive):
+    """The running sum: with `exclusive` of the elements before each, with `reverse` from the end."""
+
+    def __init__(self, exclusive: bool = False, reverse: bool = False) -> None:
+        self.exclusive = exclusive
+        self.reverse = reverse
+
+    def __call__(self, input: Tensor, axis: int) -> Tensor:
+        x = input.flip((axis,)) if self.reverse else input
+        if self.exclusive:
+            x = F.concat((F.zeros_like(x.narrow(axis, 0, 1)), x.narrow(axis, 0, x.shape[axis] - 1)), axis)
+        return x.cumsum(axis).flip((axis,)) if self.reverse else x.cumsum(axis)
+
+
+class L2Normalize(Primitive):
+    """``x / sqrt(max(sum(x ** 2), epsilon))`` along `axis`."""
+
+    def __init__(self, axis: Axes = 0, epsilon: float = 1e-4) -> None:
+        self.axis = axis
+        self.epsilon = epsilon
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return x / x.square().sum(self.axis, keepdims=True).clamp(self.epsilon).sqrt()
+
+
+class L2Loss(Primitive):
+    """``sum(x ** 2) / 2``."""
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return x.square().sum() / 2
+
+
+class TopK(Primitive):
+    """`topk` along the last axis."""
+
+    def __init__(self, sorted: bool = True) -> None:
+        self.sorted = sorted
+
+    def __call__(self, input_x: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        return F.topk(input_x, int(k), sorted=self.sorted)
+
+
+class Sort(Primitive):
+    """`sort` along `axis`."""
+
+    def __init__(self, axis: int = -1, descending: bool = False) -> None:
+        self.axis = axis
+        self.descending = descending
+
+    def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return F.sort(x, self.axis, self.descending)

@@ -1,7 +1,9 @@
 """Record the conformance cases under MindSpore. Run it from the repository's root with a Python that has MindSpore."""
 
 import argparse
+import contextlib
 import sys
+import tempfile
 import traceback
 from types import ModuleType
 
@@ -51,7 +53,9 @@ def main():
     import mindspore
 
     mindspore.set_context(mode=mindspore.PYNATIVE_MODE)
-    failed = [case for name in names for case in record(mindspore, name)]
+    # MindSpore writes dumps into the working directory.
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        failed = [case for name in names for case in record(mindspore, name)]
     if failed:
         sys.exit("MindSpore could not run:\n  " + "\n  ".join(failed))
 

@@ -1,0 +1,67 @@
+"""Writes to Parameters, and the control of effects and gradients."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from cellnet.common import Parameter, Tensor
+from cellnet.common._wrapping import indices as _indices
+from cellnet.common._wrapping import unwrap, wrap
+
+__all__ = [
+    "assign", "assign_add", "assign_sub", "depend", "identity", "partial", "scatter_add", "scatter_update",
+    "stop_gradient",
+]  # fmt: skip
+
+_T = TypeVar("_T")
+
+
+def assign(variable: Parameter, value: Any) -> Parameter:
+    """Overwrite `variable` with `value`."""
+    if not isinstance(variable, Parameter):
+        raise TypeError(f"assign writes to a Parameter, but got {type(variable).__name__}. Wrap it in Parameter().")
+    return variable.set_data(value)
+
+
+def assign_add(variable: Parameter, value: Any) -> Parameter:
+    """Add `value` to `variable`."""
+    return assign(variable, variable + value)
+
+
+def assign_sub(variable: Parameter, value: Any) -> Parameter:
+    """Subtract `value` from `variable`."""
+    return assign(variable, variable - value)
+
+
+def scatter_update(input_x: Parameter, indices: Tensor, updates: Tensor) -> Parameter:
+    """Overwrite the rows of `input_x` at `indices`."""
+    return assign(input_x, wrap(unwrap(input_x).index_put((_indices(indices),), unwrap(updates))))
+
+
+def scatter_add(input_x: Parameter, indices: Tensor, updates: Tensor) -> Parameter:
+    """Add to the rows of `input_x` at `indices`, which may repeat."""
+    return assign(input_x, wrap(unwrap(input_x).index_put((_indices(indices),), unwrap(updates), accumulate=True)))
+
+
+def depend(value: _T, expr: Any) -> _T:
+    """Return `value`. A graph keeps side effects in the program's order, so `expr` needs no edge."""
+    return value
+
+
+def identity(x: Any) -> Any:
+    """A copy of a Tensor."""
+    return x.copy() if isinstance(x, Tensor) else x
+
+
+def stop_gradient(value: Any) -> Any:
+    """`value`, as a constant for gradients. That of a Parameter stays as it is when the Parameter is updated."""
+    if isinstance(value, tuple | list):
+        return (list if isinstance(value, list) else tuple)(map(stop_gradient, value))
+    if isinstance(value, Parameter):
+        value = value.value()
+    return wrap(value._data.detach()) if isinstance(value, Tensor) else value
+
+
+def partial(function: Callable[..., _T], *args: Any, **kwargs: Any) -> Callable[..., _T]:
+    """`function` with its first arguments filled in."""
+    return functools.partial(function, *args, **kwargs)

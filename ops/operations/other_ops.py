@@ -1,0 +1,79 @@
+"""State, control and random numbers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cellnet import _checks
+from cellnet.common import Tensor, _tracing, int32
+from cellnet.ops import function as F
+from cellnet.ops.primitive import Primitive, _class_of
+
+__all__ = [
+    "Assign", "AssignAdd", "AssignSub", "Depend", "Identity", "Partial", "Print", "ScatterAdd", "ScatterUpdate",
+    "StandardNormal", "StopGradient", "UniformInt", "UniformReal",
+]  # fmt: skip
+
+Assign = _class_of("Assign", F.assign)
+AssignAdd = _class_of("AssignAdd", F.assign_add)
+AssignSub = _class_of("AssignSub", F.assign_sub)
+Depend = _class_of("Depend", F.depend)
+Identity = _class_of("Identity", F.identity)
+Partial = _class_of("Partial", F.partial)
+StopGradient = _class_of("StopGradient", F.stop_gradient)
+
+
+class ScatterUpdate(Primitive):
+    """`scatter_update`. Writes never overlap, so `use_locking` changes nothing."""
+
+    def __init__(self, use_locking: bool = True) -> None:
+        self.use_locking = use_locking
+
+    def __call__(self, input_x: Any, indices: Tensor, updates: Tensor) -> Tensor:
+        return F.scatter_update(input_x, indices, updates)
+
+
+class ScatterAdd(Primitive):
+    """`scatter_add`. Writes never overlap, so `use_locking` changes nothing."""
+
+    def __init__(self, use_locking: bool = False) -> None:
+        self.use_locking = use_locking
+
+    def __call__(self, input_x: Any, indices: Tensor, updates: Tensor) -> Tensor:
+        return F.scatter_add(input_x, indices, updates)
+
+
+class Print(Primitive):
+    """``print``. A step that uses it runs op by op."""
+
+    def __call__(self, *values: Any) -> None:
+        _tracing.refuse("prints")
+        print(*values, sep="\n")
+
+
+class _Random(Primitive):
+    def __init__(self, seed: int = 0, seed2: int = 0) -> None:
+        seeds = [
+            _checks.integer(self.name, name, value, minimum=0) for name, value in (("seed", seed), ("seed2", seed2))
+        ]
+        self._seed = seeds[0] + (seeds[1] << 32) or None
+
+
+class StandardNormal(_Random):
+    """`standard_normal`. Two seeds of 0 mean none."""
+
+    def __call__(self, shape: Sequence[int]) -> Tensor:
+        return F.standard_normal(shape, self._seed)
+
+
+class UniformReal(_Random):
+    """`rand`. Two seeds of 0 mean none."""
+
+    def __call__(self, shape: Sequence[int]) -> Tensor:
+        return F.rand(shape, seed=self._seed)
+
+
+class UniformInt(_Random):
+    """`uniform` in int32. Two seeds of 0 mean none."""
+
+    def __call__(self, shape: Sequence[int], minval: Any, maxval: Any) -> Tensor:
+        return F.uniform(shape, minval, maxval, self._seed, int32)
