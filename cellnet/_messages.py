@@ -39,13 +39,14 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
 
 def lacking(owner: str, name: str, holder: Any) -> Exception:
-    """The error for a ``__getattr__`` to raise when `holder`, a module or class that users call `owner`, lacks `name`."""
+    """What a ``__getattr__`` raises when `holder`, a module or class that users call `owner`, lacks `name`."""
     if name.startswith("_"):
         return AttributeError(f"{owner} has no attribute {name!r}")
     known = {other.lower(): other for other in sorted(dir(holder), reverse=name[:1].isupper()) if other[0] != "_"}
     nearest = difflib.get_close_matches(name.lower(), known, n=1)
     hint = f" Did you mean {known[nearest[0]]!r}?" if nearest else ""
-    message = f"cellnet lacks {f'{owner}.{name}'.removeprefix('cellnet.')}.{hint} docs/coverage.md lists the MindSpore names that it has."
+    path = f"{owner}.{name}".removeprefix("cellnet.")
+    message = f"cellnet lacks {path}.{hint} docs/coverage.md lists the MindSpore names that it has."
     # ``from module import name`` drops the text of an AttributeError. It needs one only for a submodule in mid-import.
     caller = sys._getframe(1).f_back
     importing = caller is not None and caller.f_code.co_code[caller.f_lasti] == opcode.opmap["IMPORT_FROM"]

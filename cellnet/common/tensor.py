@@ -177,7 +177,7 @@ class Tensor(Methods):
         return np.asarray(self.asnumpy(), dtype)
 
     def __bool__(self) -> bool:
-        return bool(self.item())
+        return _tracing.truth(self._data) if self.size == 1 else self.item()
 
     def __int__(self) -> int:
         return int(self.item())

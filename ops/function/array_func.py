@@ -8,16 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from cellnet import _checks
 from cellnet.common import Parameter, Tensor, Type, _shapes, _tracing, int32, int64
 from cellnet.common._shapes import *  # noqa: F403
-from cellnet.common._wrapping import any_spelling, operand, sizes, unwrap, wrap
+from cellnet.common._wrapping import any_spelling, sizes, unwrap, wrap
 from cellnet.common._wrapping import indices as _indices
 from cellnet.common.tensor import _as_tensor
 
 if not TYPE_CHECKING:  # Type checkers follow the star imports, but not a computed list.
     __all__ = [
-        *_shapes.__all__, "cast", "concat", "diag", "dtype", "flatten", "gather_nd", "is_tensor", "pad", "rank",
+        *_shapes.__all__, "cast", "concat", "diag", "dtype", "flatten", "gather_nd", "is_tensor", "rank",
         "repeat_elements", "reverse", "scatter_nd", "shape", "size", "slice", "stack", "strided_slice",
         "tensor_scatter_add", "tensor_scatter_update", "transpose", "unique", "unsorted_segment_sum",
     ]  # fmt: skip
@@ -136,12 +135,6 @@ def strided_slice(
         special = ((ellipsis_mask, ...), (new_axis_mask, None), (shrink_axis_mask, start))
         index.append(next((part for mask, part in special if mask & bit), span))
     return input_x[tuple(index)]
-
-
-def pad(input_x: Tensor, padding: Sequence[int], mode: str = "constant", value: Any = None) -> Tensor:
-    """Add elements before and after the last axis, then the last but one, and so on."""
-    _checks.choice("pad", "mode", mode, ("constant", "reflect", "replicate", "circular"))
-    return wrap(torch.nn.functional.pad(unwrap(input_x), sizes(padding), mode, value and operand(value)))
 
 
 def gather_nd(input_x: Tensor, indices: Tensor) -> Tensor:
