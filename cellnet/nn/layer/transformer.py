@@ -27,7 +27,8 @@ class MultiheadAttention(Cell):
     or with ``need_weights=False`` a tuple of the output alone.
 
     `key_padding_mask` has shape (batch, keys), and `attn_mask` (queries, keys) or (batch * num_heads, queries, keys).
-    True in a mask forbids attention, and a floating mask is added to the scores.
+    True in a mask forbids attention, and a floating mask is added to the scores. A query that may attend to
+    nothing gets weights of zero.
 
     Args:
         dropout: In training, the share of the attention weights that is dropped.
@@ -88,55 +89,75 @@ class MultiheadAttention(Cell):
         attn_mask: Tensor | None = None,
         average_attn_weights: bool = True,
     ) -> tuple[Tensor, ...]:
-        weights = {
-            "in_proj_weight": self.in_proj_weight,
-            "q_proj_weight": self.q_proj_weight,
-            "k_proj_weight": self.k_proj_weight,
-            "v_proj_weight": self.v_proj_weight,
-            "in_proj_bias": self.in_proj_bias,
-            "bias_k": self.bias_k,
-            "bias_v": self.bias_v,
-            "out_proj_weight": self.out_proj.weight,
-            "out_proj_bias": self.out_proj.bias,
-        }
-        cast = [None if w is None else w._data for w in _weights.for_input(self, query, *weights.values())]
-        named: dict[str, Any] = dict(zip(weights, cast, strict=True))
-        swap = self.batch_first and query.ndim == 3
-        # An input that is given twice stays one object, which torch then projects with a single product.
-        views = {id(x): x._data.transpose(0, 1) if swap and x.ndim == 3 else x._data for x in (query, key, value)}
-        q, k, v = views[id(query)], views[id(key)], views[id(value)]
-        self._check_inputs(q, k, v, f"{query.shape}, {key.shape} and {value.shape}")
-        scores = (len(q), len(k))
-        heads = self.num_heads * math.prod(q.shape[1:-1])
-        output, attention = F.multi_head_attention_forward(
-            q,
-            k,
-            v,
-            self.embed_dim,
-            self.num_heads,
-            add_zero_attn=self.add_zero_attn,
-            dropout_p=self.dropout,
-            training=self.training,
-            key_padding_mask=self._mask("key_padding_mask", key_padding_mask, q, (*q.shape[1:-1], len(k))),
-            need_weights=need_weights,
-            attn_mask=self._mask("attn_mask", attn_mask, q, scores, (heads, *scores)),
-            use_separate_proj_weight=self.in_proj_weight is None,
-            average_attn_weights=average_attn_weights,
-            **named,
-        )
-        result = _wrap(output.transpose(0, 1) if swap else output)
-        return (result,) if attention is None else (result, _wrap(attention))
+        self._check_inputs(query, key, value)
+        batch = query.shape[:-2] if self.batch_first else query.shape[1:-1]
+        q, k, v = self._project(query, key, value)
+        scores = q.shape[2], k.shape[2]
+        mask = self._mask("attn_mask", attn_mask, q, scores, (len(q) * self.num_heads, *scores))
+        if mask is not None and mask.ndim == 3:
+            mask = mask.unflatten(0, (-1, self.num_heads))
+        padding = self._mask("key_padding_mask", key_padding_mask, q, (*batch, scores[1]))
+        if padding is not None:
+            padding = padding.reshape(len(q), 1, 1, -1)
+            mask = padding if mask is None else mask + padding
+        k, v = self._extended(k, self.bias_k), self._extended(v, self.bias_v)
+        if mask is not None and k.shape[2] > scores[1]:
+            mask = F.pad(mask, (0, k.shape[2] - scores[1]))
+        heads, attention = _attend(q, k, v, mask, self.dropout if self.training else 0.0, need_weights)
+        joined = (heads.transpose(1, 2) if self.batch_first else heads.permute(2, 0, 1, 3)).reshape(query.shape)
+        output = self.out_proj(_wrap(joined))
+        if attention is None:
+            return (output,)
+        attention = attention.mean(1) if average_attn_weights else attention
+        return output, _wrap(attention if batch else attention[0])
 
-    def _check_inputs(self, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, shapes: str) -> None:
-        batch = q.shape[1:-1]
-        expected = [(*batch, self.embed_dim), (*batch, self.kdim), (*batch, self.vdim)]
-        if len(batch) > 1 or [x.shape[1:] for x in (q, k, v)] != expected or len(k) != len(v):
+    def _check_inputs(self, query: Tensor, key: Tensor, value: Tensor) -> None:
+        def batch(x: Tensor) -> tuple[int, ...]:
+            return x.shape[:-2] if self.batch_first else x.shape[1:-1]
+
+        for x in query, key, value:
+            _weights.check_floating(self, x)
+        fits = (
+            query.ndim == key.ndim in (2, 3)
+            and batch(query) == batch(key)
+            and key.shape[:-1] == value.shape[:-1]
+            and (query.shape[-1], key.shape[-1], value.shape[-1]) == (self.embed_dim, self.kdim, self.vdim)
+        )
+        if not fits:
             raise ValueError(
                 f"{self._describe()} expects a query, a key and a value of shape "
                 f"({'batch, length' if self.batch_first else 'length, batch'}, features) with {self.embed_dim}, "
-                f"{self.kdim} and {self.vdim} features, one batch size, and as many keys as values, but got {shapes}. "
-                "Check batch_first and the sizes."
+                f"{self.kdim} and {self.vdim} features, one batch size, and as many keys as values, but got "
+                f"{query.shape}, {key.shape} and {value.shape}. Check batch_first and the sizes."
             )
+
+    def _project(self, query: Tensor, key: Tensor, value: Tensor) -> list[torch.Tensor]:
+        """The three projections, each of shape (batch, heads, length, head_dim)."""
+
+        def linear(x: Tensor, weight: Any, bias: Tensor | None) -> torch.Tensor:
+            return ops.dense(x, *_weights.for_input(self, x, weight, bias))._data
+
+        def third(joint: Tensor | None, index: int) -> Tensor | None:
+            return None if joint is None else _wrap(joint._data.chunk(3)[index])
+
+        def in_heads(data: torch.Tensor) -> torch.Tensor:
+            data = data.unsqueeze(0) if data.ndim == 2 else data if self.batch_first else data.transpose(0, 1)
+            return data.unflatten(2, (self.num_heads, self.head_dim)).transpose(1, 2)
+
+        if query is key is value:  # One product in place of three.
+            return [in_heads(part) for part in linear(query, self.in_proj_weight, self.in_proj_bias).chunk(3, -1)]
+        inputs = (query, self.q_proj_weight), (key, self.k_proj_weight), (value, self.v_proj_weight)
+        return [
+            in_heads(linear(x, third(self.in_proj_weight, n) if own is None else own, third(self.in_proj_bias, n)))
+            for n, (x, own) in enumerate(inputs)
+        ]
+
+    def _extended(self, data: torch.Tensor, bias: Tensor | None) -> torch.Tensor:
+        """The keys or the values, with what `add_bias_kv` and `add_zero_attn` append."""
+        if bias is not None:
+            row = bias._data.to(data.dtype).reshape(self.num_heads, 1, -1)
+            data = torch.cat([data, row.expand(len(data), -1, -1, -1)], 2)
+        return F.pad(data, (0, 0, 0, 1)) if self.add_zero_attn else data
 
     def _mask(self, name: str, mask: Tensor | None, q: torch.Tensor, *shapes: tuple[int, ...]) -> torch.Tensor | None:
         """`mask` as what is added to the scores."""
@@ -159,6 +180,23 @@ class MultiheadAttention(Cell):
 
     def extend_repr(self) -> str:
         return f"embed_dim={self.embed_dim}, num_heads={self.num_heads}, batch_first={self.batch_first}"
+
+
+def _attend(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: torch.Tensor | None, dropout: float, need_weights: bool
+) -> tuple[torch.Tensor, torch.Tensor | None]:
+    # The fused kernel saves a GPU's memory. It has no second derivative, which the CPU is better off keeping.
+    if q.is_cuda and not need_weights:
+        return F.scaled_dot_product_attention(q, k, v, mask, dropout), None
+    scores = (q * q.shape[-1] ** -0.5) @ k.transpose(2, 3)
+    if mask is None:
+        weights = scores.softmax(-1)
+    else:
+        # The softmax of nothing is NaN, which would spread to all gradients.
+        empty = mask.isneginf().all(-1, keepdim=True)
+        weights = (scores + mask.masked_fill(empty, 0)).softmax(-1).masked_fill(empty, 0)
+    weights = ops.dropout(_wrap(weights), dropout)._data
+    return weights @ v, weights if need_weights else None
 
 
 class TransformerEncoderLayer(Cell):
