@@ -16,10 +16,11 @@ def in_mode(function):
     return cellnet.jit(function) if cellnet.get_context("mode") == cellnet.GRAPH_MODE else function
 
 
-def run(function, *inputs):
-    """``function(*inputs)`` in the context's mode, which must not fall back."""
+def run(function, *inputs, calls=3):
+    """``function(*inputs)`` in the context's mode, which must not fall back. On a GPU a third call is a replay."""
     function = in_mode(function)
-    result = function(*inputs)
+    for _ in range(calls):
+        result = function(*inputs)
     assert compiler.stats(function).op_by_op_calls == 0
     return result
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 import cellnet
-from cellnet import Parameter, compiler, nn
+from cellnet import Parameter, communication, compiler, nn
 from tests.st.ranks import MODES, assert_close, assert_same_bits_on_all_ranks, data_parallel
 
 WIDTH = 4
@@ -103,3 +103,18 @@ def check_training_in_three_buckets():
     train(step, rank)
     Yardstick().train(size).check(net, step)
     return step
+
+
+def operators_of_a_step(step):
+    """The names of the operators that one more step runs, in their order."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        step(*batch(0, communication.get_rank()))
+    return [event.name for event in sorted(profile.events(), key=lambda event: event.time_range.start)]
+
+
+def assert_overlapped(names):
+    """Of three buckets the first two start with matrix products still to come, and they are awaited last."""
+    letters = {"start_all_reduce": "S", "finish_all_reduce": "F", "all_reduce": "A", "mm": "m"}
+    order = "".join(letters.get(name.split("::")[-1], "") for name in names)
+    first, second, rest = order.split("S")
+    assert "m" in first and "m" in second and rest.startswith("m") and rest.lstrip("m") == "AFF", order

@@ -1,6 +1,7 @@
 """Gradient buckets, and the pass that starts them early. Each test is one rank of a job."""
 
 import copy
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -88,20 +89,10 @@ def test_a_compiled_step_starts_buckets_in_the_backward_pass_beside_a_rank_that_
     monkeypatch.setattr(_passes, "_PASSES", {"overlap_all_reduce": overlap_all_reduce})
     cellnet.set_context(**MODES["pynative" if get_rank() == 1 else "compiled"])
     step = mlp.check_training_in_three_buckets()
-    with torch.profiler.profile() as profile:
-        step(*mlp.batch(0, get_rank()))
+    names = mlp.operators_of_a_step(step)
     if get_rank() != 1:
         assert compiler.stats(step).compiled == 1
-        events = sorted(profile.events(), key=lambda event: event.time_range.start)
-        assert_overlapped([event.name for event in events])
-
-
-def assert_overlapped(names):
-    """Of three buckets the first two start with matrix products still to come, and they are awaited last."""
-    letters = {"start_all_reduce": "S", "finish_all_reduce": "F", "all_reduce": "A", "mm": "m"}
-    order = "".join(letters.get(name.split("::")[-1], "") for name in names)
-    first, second, rest = order.split("S")
-    assert "m" in first and "m" in second and rest.startswith("m") and rest.lstrip("m") == "AFF", order
+        mlp.assert_overlapped(names)
 
 
 def overlapped(module):
@@ -114,7 +105,7 @@ def overlapped(module):
 def test_the_pass_starts_each_bucket_before_the_gradients_of_the_next(graph_mode):
     (module,) = compiler.stats(mlp.check_training_in_three_buckets()).graphs
     nodes = overlapped(module).graph.nodes
-    assert_overlapped([node.target.name() for node in nodes if hasattr(node.target, "overloadpacket")])
+    mlp.assert_overlapped([node.target.name() for node in nodes if hasattr(node.target, "overloadpacket")])
 
 
 STATEMENTS = {
@@ -133,15 +124,20 @@ def test_the_pass_changes_no_result_of_a_graph_that_writes_in_place():
     group, random = _world.communicator(), np.random.default_rng(0)
     kinds = [*STATEMENTS, "start"]
 
-    def program(statements, x, y):
-        values, slots = [x, y], 0
-        for kind, a, b in statements:
-            if kind == "start":
-                _graph_ops.start_all_reduce(values[a % len(values)], group, slots)
-                slots += 1
-            else:
-                STATEMENTS[kind](values, a % len(values), b % len(values), group)
-        return values + [_graph_ops.finish_all_reduce(x, group, [2], slot) for slot in range(slots)]
+    def random_program():
+        statements = random.integers(0, len(kinds), (12, 3)).tolist()
+
+        def program(x, y, order):
+            values, slots, traced_group = [x, y], 0, SimpleNamespace(key=group.key, order=order)
+            for kind, a, b in statements:
+                if kinds[kind] == "start":
+                    _graph_ops.start_all_reduce(values[a % len(values)], traced_group, slots)
+                    slots += 1
+                else:
+                    STATEMENTS[kinds[kind]](values, a % len(values), b % len(values), traced_group)
+            return values + [_graph_ops.finish_all_reduce(x, traced_group, [2], slot) for slot in range(slots)]
+
+        return program
 
     def results(function):
         torch.manual_seed(0)
@@ -149,16 +145,9 @@ def test_the_pass_changes_no_result_of_a_graph_that_writes_in_place():
         return torch.stack(function(shared, shared.view(2), group.order))
 
     moved = 0
-    for _ in range(60):
-        statements = [(kinds[kind], a, b) for kind, a, b in random.integers(0, len(kinds), (12, 3)).tolist()]
-
-        def with_order(x, y, order, statements=statements):
-            with pytest.MonkeyPatch.context() as patch:
-                patch.setattr(group, "order", order)
-                return program(statements, x, y)
-
-        module = make_fx(with_order, tracing_mode="fake")(torch.ones(2), torch.ones(2), group.order)
+    for program in (random_program() for _ in range(60)):
+        module = make_fx(program, tracing_mode="fake")(torch.ones(2), torch.ones(2), group.order)
         changed = overlapped(module)
         moved += changed.code != module.code
-        torch.testing.assert_close(results(changed), results(with_order), rtol=0, atol=0, msg=str(statements))
+        assert torch.equal(results(changed), results(program)), module.code
     assert moved > 20

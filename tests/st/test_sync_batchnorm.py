@@ -30,7 +30,7 @@ def check_against_the_joined_batch(members, rows, trailing=(), offset=0, toleran
     norm = nn.SyncBatchNorm(CHANNELS, momentum=0.75, gamma_init=Tensor(gamma), beta_init=Tensor(beta), **settings)
     both = cellnet.value_and_grad(norm.set_train(), 0, norm.trainable_params(), sens_param=True)
     place = members.index(rank)
-    output, (dx, shares) = run(both, Tensor(xs[place]), Tensor(dys[place]))
+    output, (dx, shares) = run(both, Tensor(xs[place]), Tensor(dys[place]), calls=1)
     dgamma, dbeta = np.array(gather([share.asnumpy() for share in shares]))[members].sum(0)
     own = slice(sum(map(len, xs[:place])), sum(map(len, xs[: place + 1])))
     actual = {"y": output, "dx": dx, "mean": norm.moving_mean, "variance": norm.moving_variance}
