@@ -19,7 +19,7 @@ VARIANTS = {
     "RMSProp": ("RMSProp", {}),
     "RMSProp centered": ("RMSProp", {"centered": True, "momentum": 0.5, "decay": 0.8, "epsilon": 0.01}),
     "Adagrad": ("Adagrad", {}),
-    "Adagrad with fixed slots": ("Adagrad", {"update_slots": False, "accum": 0.5}),
+    "Adagrad with a larger start": ("Adagrad", {"accum": 0.5}),
 }
 SCHEDULES = {
     "ExponentialDecayLR": [(0.1, 0.5, 3), (0.1, 0.5, 3, True)],

@@ -54,7 +54,9 @@ class Optimizer(Cell):
         self._parameters, self.param_length = self.parameters, len(weights)
         self.optim_filter, self.use_parallel = (True,) * len(weights), False
         self.exec_weight_decay, self.reciprocal_scale = any(flags), 1 / self.loss_scale
-        self.global_step_increase_tensor = Tensor([1], int32)
+        self.assignadd, self.global_step_increase_tensor = ops.AssignAdd(), Tensor([1], int32)
+        self.map_, self.map_reverse = ops.Map(), ops.Map(reverse=True)
+        self.hyper_map, self.hyper_map_reverse = ops.HyperMap(), ops.HyperMap(reverse=True)
 
     def add_slot(self, prefix: str, init: Any = "zeros") -> ParameterTuple:
         """State named ``<prefix>.<name>`` for each weight. `update` gets the slots in the order they were added."""

@@ -3,14 +3,16 @@
 from typing import Any
 
 from cellnet import _checks, context, ops
-from cellnet.common import ParameterTuple, _tracing
+from cellnet.common import ParameterTuple, Tensor, Type, _tracing, float32
 from cellnet.communication import _world
+from cellnet.compiler._arguments import map_leaves
 from cellnet.context import ParallelMode
 from cellnet.nn.cell import Cell
+from cellnet.nn.layer.basic import Identity
 from cellnet.nn.optim import Optimizer
 from cellnet.nn.wrap.grad_reducer import DistributedGradReducer, _broadcast
 
-__all__ = ["TrainOneStepCell", "WithLossCell"]
+__all__ = ["TrainOneStepCell", "WithEvalCell", "WithLossCell"]
 
 
 class WithLossCell(Cell):
@@ -28,6 +30,21 @@ class WithLossCell(Cell):
         return self._loss_fn(self._backbone(data), label)
 
 
+class WithEvalCell(Cell):
+    """Returns the loss, the network's outputs and the labels. `add_cast_fp32` first makes floating ones float32."""
+
+    def __init__(self, network: Cell, loss_fn: Any, add_cast_fp32: bool = False) -> None:
+        super().__init__(auto_prefix=False)
+        self._network, self._loss_fn = network, loss_fn
+        self.add_cast_fp32 = _checks.flag("WithEvalCell", "add_cast_fp32", add_cast_fp32)
+
+    def construct(self, data: Any, label: Any) -> tuple[Any, Any, Any]:
+        outputs = self._network(data)
+        if self.add_cast_fp32:
+            outputs, label = _cast_floats((outputs, label), float32)
+        return self._loss_fn(outputs, label), outputs, label
+
+
 class TrainOneStepCell(Cell):
     """One step of training: forward, backward, all-reduce and update. In graph mode they are one compiled graph.
 
@@ -35,6 +52,10 @@ class TrainOneStepCell(Cell):
 
     The parallel context is read at the first step. With ``"data_parallel"`` that step first gives all ranks rank 0's
     Parameters and optimizer state.
+
+    A subclass's `construct` can use `network`, `optimizer`, `weights`, `sens`, `grad` (a `GradOperation` by the weights
+    that takes a sens), `grad_reducer`, `reducer_flag`, `parallel_mode`, `mean` and `degree`. A `grad_reducer` that it
+    sets takes the place of the default one.
 
     Args:
         network: A Cell that returns the loss, such as a `WithLossCell`.
@@ -53,7 +74,10 @@ class TrainOneStepCell(Cell):
         self.weights = ParameterTuple(optimizer.parameters)
         self.sens = 1.0 if sens is None else _checks.number(type(self).__name__, "sens", sens, minimum=-float("inf"))
         self.return_grad = return_grad
+        self.grad = ops.GradOperation(get_by_list=True, sens_param=True)
+        self.grad_no_sens = ops.GradOperation(get_by_list=True)
         self.grad_reducer: Any = _unchanged
+        self._read_context()
         self._parallelism: tuple[Any, ...] | None = None
 
     def construct(self, *inputs: Any) -> Any:
@@ -74,7 +98,21 @@ class TrainOneStepCell(Cell):
             )
         return super().__call__(*args, **kwargs)
 
+    def _read_context(self) -> None:
+        self._parallelism_seen = context._parallelism()
+        self.parallel_mode = context._parallel.parallel_mode
+        self.reducer_flag = self.parallel_mode == ParallelMode.DATA_PARALLEL
+        self.mean = context._parallel.gradients_mean
+        self.degree = context.get_auto_parallel_context("device_num")
+
     def _start(self) -> None:
+        if self._parallelism_seen != context._parallelism():
+            # A subclass that was built for one rank has put a placeholder where its reducer would be.
+            if not self._parallelism_seen and (
+                self.grad_reducer in (None, ops.identity) or isinstance(self.grad_reducer, Identity)
+            ):
+                self.grad_reducer = _unchanged
+            self._read_context()
         if context._parallel.parallel_mode == ParallelMode.DATA_PARALLEL:
             communicator = _world.communicator()
             if context._parallel.device_num not in (None, communicator.size):
@@ -89,6 +127,11 @@ class TrainOneStepCell(Cell):
             else:
                 _broadcast(self.weights, communicator)
         self._parallelism = context._parallelism()
+
+
+def _cast_floats(value: Any, dtype: Type) -> Any:
+    """`value` with each floating tensor in it cast to `dtype`."""
+    return map_leaves(lambda x: ops.cast(x, dtype) if isinstance(x, Tensor) and x._data.is_floating_point() else x, value)
 
 
 def _unchanged(grads: Any) -> Any:
