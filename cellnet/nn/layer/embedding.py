@@ -57,7 +57,7 @@ class Embedding(Cell):
 
 
 def _checked_ids(ids: torch.Tensor, rows: int, owner: str) -> torch.Tensor:
-    """`ids` as int64. An operation of its own, since compiled code would wrap a negative id and crash at a large one."""
+    """`ids` as int64. It is opaque to the compiler, whose code would wrap a negative id and crash at a large one."""
     ids = ids.to(torch.int64, memory_format=torch.contiguous_format, copy=True)
     outside = (ids < 0) | (ids >= rows)
     rule = f"Ids must be from 0 to {rows - 1}, or the layer needs a larger vocab_size."
