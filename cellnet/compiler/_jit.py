@@ -60,6 +60,7 @@ class GraphCache:
         self._last: tuple[Hashable, Program | Refusal] | None = None
         self._causes: list[str] = []
         self._warned: set[Hashable] = set()
+        self._excused: set[str | None] = set()
         self._calls = self._traces = self._op_by_op_calls = 0
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -124,7 +125,9 @@ class GraphCache:
         except BaseException:
             self._traces -= 1  # A call that fails must not use up the limit.
             raise
-        if not refusal.set_up_only:
+        if refusal.may_pass and refusal.line not in self._excused:
+            self._excused.add(refusal.line)
+        elif not refusal.set_up_only:
             refusal.guards.forget_changed()
             self._add(key, refusal)
             self._warn_once(

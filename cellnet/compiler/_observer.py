@@ -17,6 +17,8 @@ from cellnet.compiler._code import Origin
 from cellnet.compiler._errors import user_line
 from cellnet.compiler._reach import Reach
 
+LOGS = "logs a message"
+
 
 class Observer:
     """Tells `reach` of each piece of code before it runs, and ends the trace at what a graph cannot repeat.
@@ -51,7 +53,7 @@ class Observer:
             if code.co_qualname.startswith("SystemRandom.") and not _called_by_torch(frame):
                 raise Untraceable("draws random numbers from the system")
             if code is logging.Logger.handle.__code__ and _logged_by_program(frame):
-                raise Untraceable("logs a message")
+                raise Untraceable(LOGS)
             return None
         names = _code.names(code)
         if (code, id(frame.f_globals)) not in self._announced:

@@ -9,6 +9,7 @@ import functools
 import inspect
 import random
 import sys
+import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from types import BuiltinMethodType, FunctionType, MemberDescriptorType, MethodType, ModuleType
@@ -162,6 +163,8 @@ class Reach:
             self._queue.append(((value.func, value.args, value.keywords), label))
         elif isinstance(value, staticmethod | classmethod):
             self._queue.append((value.__func__, label))
+        elif isinstance(value, weakref.ref):
+            self._queue.append((value(), label))
         elif isinstance(value, property):
             self._queue.append((value.fget, label))
         elif isinstance(value, _MEMOIZED) and _origin_of_module(sys.modules.get(value.__module__)) is Origin.USER:

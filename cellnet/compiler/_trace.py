@@ -14,7 +14,7 @@ from cellnet.common import Parameter, Tensor, Type, _tracing
 from cellnet.common._tracing import RunFirst, Untraceable
 from cellnet.compiler import _arguments, _errors, _masking
 from cellnet.compiler._guards import Guards
-from cellnet.compiler._observer import Observer
+from cellnet.compiler._observer import LOGS, Observer
 from cellnet.compiler._paths import Paths
 from cellnet.compiler._places import PLAIN, Memo, Slot, Whole
 from cellnet.compiler._reach import Reach
@@ -43,6 +43,8 @@ class Refusal:
     reason: str
     #: The function only filled places that were empty, so its next call may well be traceable.
     set_up_only: bool = False
+    #: The cause may not come again, as with a warning that a library logs once.
+    may_pass: bool = False
 
 
 @dataclass
@@ -56,7 +58,6 @@ class _Call:
     reach: Reach = field(default_factory=Reach)
     result: Any = None
     set_up_only: bool = False
-    #: What a memoized function does on a miss, such as a warning that is logged once, it will not do again.
     filled_a_memo: bool = False
     culprit: str | None = None
 
@@ -83,7 +84,7 @@ def _attempt(call: _Call) -> Graph | Refusal:
         # A mistake in the program comes back from the op-by-op run, with no frame of the tracer in its traceback.
         reason = str(error) if isinstance(error, Untraceable) else f"cannot be traced ({_first_line(error)})"
         line = _errors.user_line(traceback.walk_tb(error.__traceback__))
-        return Refusal(Guards(call.reach, []), line, reason, set_up_only=call.filled_a_memo)
+        return Refusal(Guards(call.reach, []), line, reason, may_pass=reason == LOGS or call.filled_a_memo)
     first = changes[0]
     reason = (first.reason if isinstance(first, Whole) else Whole.reason).format(first.label)
     if call.set_up_only:

@@ -225,7 +225,7 @@ class Cell:
         self._recomputed = True
 
     def add_flags(self, **flags: Any) -> Self:
-        """Set each flag as an attribute. ``fp16``, ``bf16`` and ``fp32`` choose this Cell's dtype, as `to_float` does."""
+        """Set each flag as an attribute. ``fp16``, ``bf16`` and ``fp32`` are `to_float` for this Cell alone."""
         self._flags = self._flags | flags
         for name, value in flags.items():
             if name in _PRECISION_FLAGS:

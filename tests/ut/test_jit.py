@@ -2,9 +2,13 @@
 
 import copy
 import dataclasses
+import functools
 import gc
 import itertools
+import logging
 import random
+import sys
+import time
 import types
 import warnings
 import weakref
@@ -14,7 +18,7 @@ import pytest
 import torch
 
 import cellnet
-from cellnet import CellnetWarning, Parameter, Tensor, jit, nn
+from cellnet import CellnetWarning, Parameter, Tensor, jit, nn, ops
 from cellnet.compiler import stats
 
 pytestmark = pytest.mark.usefixtures("graph_mode")
@@ -48,13 +52,15 @@ class Defaults:
 
 
 def fresh_state():
+    defaults = type("Own", (Defaults,), {"alpha": 2.0})()
     return {
+        "weak": weakref.ref(defaults),
         "alpha": 2.0,
         "cfg": types.SimpleNamespace(alpha=2.0, inner={"alpha": [2.0]}),
         "scales": [2.0],
         "slotted": Slotted(),
         "array": np.array([2.0], np.float32),
-        "defaults": type("Own", (Defaults,), {"alpha": 2.0})(),
+        "defaults": defaults,
         "chosen": {2.0},
         "empty": {},
     }
@@ -71,6 +77,7 @@ READS = {
     "computed name": (lambda s, x: x * getattr(s.cfg, "".join("alpha")), lambda s, v: setattr(s.cfg, "alpha", v)),
     "set member": (lambda s, x: x * max(s.chosen), lambda s, v: (s.chosen.clear(), s.chosen.add(v))),
     "global": (lambda s, x: x * SCALE, lambda s, v: globals().update(SCALE=v)),
+    "weak reference": (lambda s, x: x * s.weak().alpha, lambda s, v: setattr(type(s.defaults), "alpha", v)),
     "new key": (
         lambda s, x: x * s.empty.get("alpha", 2.0),
         lambda s, v: s.empty.clear() if v == 2 else s.empty.update(alpha=v),
@@ -227,6 +234,16 @@ def show(cell, x):
     return x
 
 
+def write(cell, x):
+    sys.stdout.write("step")
+    return x
+
+
+def reseed(cell, x):
+    torch.manual_seed(7)
+    return x * Tensor(torch.rand(()))
+
+
 def read_raw(cell, x):
     cell.raw += 1
     return x * cell.raw.tolist()
@@ -242,6 +259,8 @@ def read_raw(cell, x):
         (draw_numpy, 1),
         (draw_own, 1),
         (show, 1),
+        (write, 1),
+        (reseed, 1),
         (read_raw, 2),
         (advance, 0),
     ],
@@ -348,3 +367,70 @@ def test_graphs_die_with_their_cell():
     del cell
     gc.collect()
     assert weight() is None
+
+
+def test_a_module_imported_inside_construct_is_guarded(monkeypatch, tmp_path):
+    def scaled(cell, x):
+        import settings_of_the_test
+
+        return x * settings_of_the_test.alpha
+
+    settings = types.ModuleType("settings_of_the_test")
+    settings.__file__, settings.alpha = str(tmp_path / "settings.py"), 2.0
+    monkeypatch.setitem(sys.modules, settings.__name__, settings)
+    cell = Custom(scaled)
+    assert cell(ONE).item() == 2
+    settings.alpha = 3.0
+    assert cell(ONE).item() == 3
+
+
+def test_a_memoized_function_never_keeps_a_tensor_of_a_trace():
+    @functools.cache
+    def ramp(size):
+        return Tensor(np.arange(size, dtype=np.float32))
+
+    cell = Custom(lambda s, x: x + ramp(len(x)))
+    assert [cell(Tensor([1.0, 1.0])).tolist() for _ in range(3)] == [[1, 2]] * 3
+    assert (ramp(2).tolist(), len(stats(cell).graphs), stats(cell).op_by_op_calls) == ([0, 1], 1, 1)
+
+
+def test_the_clock_is_not_frozen_into_a_graph():
+    cell = Custom(lambda s, x: x * time.perf_counter_ns())
+    with pytest.warns(CellnetWarning, match="uses the clock"):
+        first, second = (cell(Tensor(1)).item() for _ in range(2))
+    assert first < second
+
+
+def test_every_log_message_comes_once(caplog):
+    cell = Custom(lambda s, x: logging.getLogger(__name__).warning("step") or x)
+    with pytest.warns(CellnetWarning, match="logs a message"):
+        for _ in range(4):
+            cell(ONE)
+    assert caplog.messages == ["step"] * 4
+
+
+def test_a_warning_that_is_logged_once_does_not_keep_later_calls_from_a_graph(caplog):
+    warn_once = functools.cache(lambda: logging.getLogger(__name__).warning("old setting"))
+    cell = Custom(lambda s, x: warn_once() or x)
+    for _ in range(3):
+        cell(ONE)
+    assert (caplog.messages, len(stats(cell).graphs), stats(cell).op_by_op_calls) == (["old setting"], 1, 1)
+
+
+def test_a_bound_method_as_an_argument_costs_one_trace():
+    cell, apply = Custom(lambda s, x: x * 2), jit(lambda function, x: function(x))
+    assert ([apply(cell.construct, ONE).item() for _ in range(4)], stats(apply).traces) == ([2] * 4, 1)
+
+
+def test_a_first_call_in_another_precision_is_traced():
+    cell = nn.Dense(1, 1).to_float(cellnet.float16)
+    assert (cell(Tensor([[1.0]])).dtype, stats(cell).op_by_op_calls) == (cellnet.float16, 0)
+    assert cell.to_float(cellnet.float32)(Tensor([[1.0]])).dtype is cellnet.float32
+
+
+def test_the_limit_of_traces_can_be_set(monkeypatch):
+    monkeypatch.setenv("CELLNET_MAX_TRACES", "2")
+    total = jit(lambda x: x.sum())
+    with pytest.warns(CellnetWarning, match="traced 2 times"):
+        assert [total(np.ones(size)).item() for size in (1, 2, 3, 1)] == [1, 2, 3, 1]
+    assert (stats(total).traces, stats(total).op_by_op_calls) == (2, 1)

@@ -1,0 +1,111 @@
+"""Each private torch API still does what cellnet needs. A new torch that breaks one fails here first."""
+
+import pytest
+import torch
+
+from cellnet import _torch_private
+
+aten = torch.ops.aten
+
+
+def trace(function, *examples, on_node=lambda node: None):
+    return _torch_private.trace_on_fake_tensors(function, examples, on_node)
+
+
+def operations(module):
+    return [node.target for node in module.graph.nodes if node.op == "call_function"]
+
+
+def test_a_trace_records_a_write_to_a_real_tensor_and_does_not_make_it():
+    total, seen = torch.zeros(()), []
+    module = trace(lambda x: total.add_(x * 2), torch.ones(()), on_node=seen.append)
+    assert total.item() == 0
+    module(torch.tensor(3.0))
+    assert total.item() == 6
+    assert [node.target for node in seen] == [aten.mul.Tensor, aten.add_.Tensor]
+
+
+def test_real_tensors_are_computed_and_not_recorded():
+    def function(x):
+        with _torch_private.real_tensors():
+            factor = (torch.ones(()) + 2).item()
+        return x * factor
+
+    module = trace(function, torch.ones(()))
+    assert (operations(module), module(torch.tensor(2.0)).item()) == ([aten.mul.Tensor], 6)
+
+
+def test_the_write_count_follows_writes_through_views_and_in_traces():
+    tensor = torch.zeros(2)
+    counts = [_torch_private.write_count(tensor)]
+    for action in (lambda: tensor + 1, lambda: tensor[0].add_(1), lambda: trace(tensor.copy_, torch.ones(2))):
+        action()
+        counts.append(_torch_private.write_count(tensor))
+    assert counts[0] == counts[1] < counts[2] < counts[3]
+
+
+def test_written_arguments_come_from_the_operators_schema():
+    functions = aten.copy_.default, aten.add.Tensor, aten.t.default, aten.add.out, len
+    assert list(map(_torch_private.written_arguments, functions)) == [(0,), (), (), (3,), ()]
+
+
+def test_an_assertion_on_the_device_fails_with_its_message():
+    _torch_private.assert_on_device(torch.tensor(True), "unused")
+    with pytest.raises(RuntimeError, match="out of range"):
+        _torch_private.assert_on_device(torch.tensor(False), "out of range")
+
+
+def test_a_failing_backend_raises_a_compiler_error():
+    def backend(module, examples):
+        raise OSError("no compiler")
+
+    with pytest.raises(_torch_private.compiler_errors(), match="no compiler"):
+        torch.compile(lambda x: x + 1, backend=backend, fullgraph=True)(torch.ones(1))
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_replayed_draws_equal_the_recorded_ones(traced):
+    def twice(x):
+        draws = []
+        with _torch_private.recording_draws(draws):
+            first = torch.dropout(x, 0.5, True) + torch.rand(50)
+        with _torch_private.replaying_draws(draws):
+            return first, torch.dropout(x, 0.5, True) + torch.rand(50)
+
+    function = trace(twice, torch.ones(50)) if traced else twice
+    (first, second), (later, _) = function(torch.ones(50)), function(torch.ones(50))
+    assert first.equal(second) and not first.equal(later)
+
+
+def test_a_modules_members_are_its_own_and_leave_out_unsaved_buffers():
+    module = torch.nn.BatchNorm1d(1)
+    module.register_buffer("scratch", torch.ones(1), persistent=False)
+    module.first = module.second = torch.nn.Linear(1, 1)
+    children, tensors = _torch_private.module_members(module)
+    assert list(children) == ["first", "second"]
+    assert list(tensors) == ["weight", "bias", "running_mean", "running_var", "num_batches_tracked"]
+
+
+def test_a_recurrent_module_uses_other_tensors_and_is_left_as_it_was():
+    module, x = torch.nn.LSTM(1, 1), torch.ones(2, 1)
+    before, state = module(x)[0], [vars(module)[name] for name in _torch_private.MODULE_STATE]
+    with _torch_private.module_using(module, {name: torch.zeros_like(p) for name, p in module.named_parameters()}):
+        assert not module(x)[0].any()
+    assert module(x)[0].equal(before)
+    assert all(vars(module)[name] is old for name, old in zip(_torch_private.MODULE_STATE, state, strict=True))
+
+
+def test_a_buffer_that_a_module_replaces_is_handed_back():
+    module = torch.nn.BatchNorm1d(1)
+    with _torch_private.module_using(module, {"running_mean": torch.ones(1)}) as replaced:
+        module.running_mean = module.running_mean + 1
+    assert (replaced["running_mean"].item(), module.running_mean.item()) == (2, 0)
+
+
+def test_plain_recurrences_trace_to_plain_operations():
+    module, x = torch.nn.LSTM(2, 2).requires_grad_(False), torch.randn(3, 1, 2)
+    with _torch_private.plain_recurrences():
+        traced = trace(lambda x: module(x)[0], x)
+    assert not any("rnn" in str(op) for op in operations(traced))
+    torch.testing.assert_close(traced(x), module(x)[0])
+    assert torch.backends.mkldnn.enabled
