@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from cellnet.common import Tensor, _tracing
+from cellnet.common import _tracing
 from cellnet.common._tracing import Untraceable, refuse
 from cellnet.compiler import _code
 from cellnet.compiler._code import Origin
@@ -52,6 +52,8 @@ class Observer:
             # Seeding from the system's entropy, as a fresh ``default_rng()`` does, goes through this class.
             if code.co_qualname.startswith("SystemRandom.") and not _called_by_torch(frame):
                 raise Untraceable("draws random numbers from the system")
+            if code.co_name == "manual_seed" and frame.f_globals is vars(torch.random) and not _called_by_torch(frame):
+                raise Untraceable("sets a seed")
             if code is logging.Logger.handle.__code__ and _logged_by_program(frame):
                 raise Untraceable(LOGS)
             return None
@@ -101,10 +103,3 @@ class _NoRawValues(TorchFunctionMode):
         if func in self._READERS:
             refuse("needs a tensor's value")
         return func(*args, **kwargs or {})
-
-
-def _truth(tensor: Tensor) -> bool:
-    return _tracing.truth(tensor._data) if tensor.size == 1 else tensor.item()
-
-
-Tensor.__bool__ = _truth  # type: ignore[method-assign, assignment]

@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from cellnet import _torch_private
-
 MISSING: Any = object()
 #: Reads a dict with no call of ``__missing__``, which could insert the key. An absent key reads as None, so whether
 #: a key is there is told by the dict's `Entries`.
@@ -157,19 +155,6 @@ class Memo(Whole):
     def restore(self) -> None:
         self.target.cache_clear()
         self.before = 0
-
-
-class TorchSeed(Whole):
-    """torch's global generator. A trace draws nothing from it, so a change is a new seed."""
-
-    reason = "seeds {}"
-
-    def copy(self) -> bytes:
-        with _torch_private.real_tensors():
-            return self.target.get_state().numpy().tobytes()
-
-    def restore(self) -> None:
-        self.target.set_state(torch.frombuffer(bytearray(self.before), dtype=torch.uint8))
 
 
 class RandomStream(Whole):

@@ -33,7 +33,6 @@ from cellnet.compiler._places import (
     Memo,
     RandomStream,
     Slot,
-    TorchSeed,
     Whole,
     Wrapped,
     lookup,
@@ -53,7 +52,6 @@ class Reach:
     def __init__(self) -> None:
         self.slots: list[Slot] = []
         self.wholes: list[Whole] = [RandomStream("random", random), RandomStream("numpy.random", np.random)]
-        self.wholes.append(TorchSeed("torch", torch.default_generator))
         # Wrappers, `jit`'s among them, call the function in ``__wrapped__`` from code that is not announced.
         # A torch module's state must be noted before its tensors are swapped for the time of a call.
         self.names: set[str] = {"__wrapped__", *_torch_private.MODULE_STATE}
