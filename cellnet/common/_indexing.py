@@ -75,7 +75,18 @@ def _parts(index: Any) -> tuple[Any, ...]:
         data = unwrap(part)
         return data if data.dtype == torch.bool else indices(data)
 
-    return tuple(map(convert, index if isinstance(index, tuple) else (index,)))
+    parts = tuple(map(convert, index if isinstance(index, tuple) else (index,)))
+    array = next((part for part in parts if isinstance(part, torch.Tensor) and part.ndim), None)
+    if array is None:
+        return parts
+
+    # Beside an array an integer counts as one too, which decides where the new axes go. In torch it would not.
+    def as_array(part: Any) -> Any:
+        if isinstance(part, int | np.integer) and not isinstance(part, bool):
+            return array.new_full((1,), int(part), dtype=torch.int64)
+        return part.reshape(1) if isinstance(part, torch.Tensor) and part.ndim == 0 else part
+
+    return tuple(map(as_array, parts))
 
 
 def _is_mask(part: Any) -> bool:

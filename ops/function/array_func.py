@@ -56,7 +56,7 @@ def flatten(input: Tensor, order: str = "C", *, start_dim: int = 1, end_dim: int
     """Join the axes from `start_dim` to `end_dim`. By default the first axis is kept."""
     input = _as_tensor(input)
     if input.ndim < 2 and start_dim == 1:
-        return input.reshape(-1, 1) if input.ndim else input.reshape(1)
+        return input.reshape(-1)
     return input.flatten(order, start_dim=start_dim, end_dim=end_dim)
 
 

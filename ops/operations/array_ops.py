@@ -23,7 +23,6 @@ Size = _class_of("Size", F.size)
 DType = _class_of("DType", F.dtype)
 Cast = _class_of("Cast", F.cast)
 Reshape = _class_of("Reshape", F.reshape)
-Flatten = _class_of("Flatten", F.flatten)
 Transpose = _class_of("Transpose", F.transpose)
 ExpandDims = _class_of("ExpandDims", F.expand_dims)
 Tile = _class_of("Tile", F.tile)
@@ -48,6 +47,13 @@ Eye = _class_of("Eye", F.eye)
 LinSpace = _class_of("LinSpace", F.linspace)
 ScalarToTensor = _class_of("ScalarToTensor", F.scalar_to_tensor)
 TupleToArray = _class_of("TupleToArray", F.tuple_to_array)
+
+
+class Flatten(Primitive):
+    """A matrix with one row for each slice along the first axis."""
+
+    def __call__(self, input_x: Tensor) -> Tensor:
+        return F.flatten(input_x) if input_x.ndim > 1 else input_x.reshape(-1, 1)
 
 
 class TensorShape(Primitive):

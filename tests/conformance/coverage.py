@@ -1,0 +1,80 @@
+"""Write docs/coverage.md from the code and the recordings: ``python -m tests.conformance.coverage``."""
+
+import functools
+import importlib
+import inspect
+import textwrap
+
+import cellnet
+from tests.conformance import harness, recording
+
+PAGE = harness.DIRECTORY.parents[1] / "docs" / "coverage.md"
+MODULES = ("", "nn", "ops", "amp", "train", "common.initializer", "context", "communication")
+
+_INTRODUCTION = """\
+# Coverage
+
+The public names that cellnet has, and which of them a conformance case compares with MindSpore 2.10 on a CPU.
+A case runs in PyNative mode and, unless it needs a tensor's value, as a traced graph. It compares values, shapes,
+dtypes and parameter names, and gradients where it takes them. What MindSpore cannot run on a CPU, such as collectives
+and `einsum`, has no case; the unit and multi-rank tests check those.
+
+Any other name of `cellnet`, `nn`, `ops` or `Tensor` gives an error that suggests the nearest one. `ops.operations`,
+`ops.functional` and `ops.composite` offer the classes and functions of `ops` again.
+
+This page is generated. To change a case or a name:
+
+```sh
+python -m venv /path/to/oracle && /path/to/oracle/bin/pip install mindspore==2.10.0 'numpy<2'
+/path/to/oracle/bin/python -m tests.conformance.record   # all cases, or the named cases_<name>.py
+pytest tests/conformance                                 # needs no MindSpore
+python -m tests.conformance.coverage                     # writes this page
+```
+"""
+
+
+@functools.cache
+def _covered():
+    """The objects that recorded cases use, by their ids, so that a second name for one is covered too."""
+    paths = set()
+    for file_name in harness.file_names():
+        for name, case in recording.load(file_name).items():
+            paths.update(case["uses"], name.split()[:1] if name.startswith("Tensor.") else ())
+    return {id(found): found for found in map(_member, paths) if found is not None}
+
+
+def _member(path):
+    owner, _, name = path.rpartition(".")
+    if owner == "Tensor":
+        return inspect.getattr_static(cellnet.Tensor, name, None)
+    return functools.reduce(lambda holder, part: getattr(holder, part, None), path.split("."), cellnet)
+
+
+def has_case(path):
+    """Whether a recorded case uses a name such as ``nn.Dense`` or ``Tensor.sum``."""
+    return id(_member(path)) in _covered()
+
+
+def _public_names():
+    for module in MODULES:
+        holder = importlib.import_module(f"cellnet.{module}".rstrip("."))
+        yield module, {name for name in holder.__all__ if not inspect.ismodule(getattr(holder, name))}
+    yield "Tensor", dir(cellnet.Tensor)
+
+
+def page():
+    rows, sections = ["| Where | Names | With a case |", "|---|---|---|"], []
+    for owner, found in _public_names():
+        names = sorted((name for name in found if name[0] != "_"), key=lambda name: (name[0].islower(), name.lower(), name))
+        covered = [name for name in names if has_case(f"{owner}.{name}".lstrip("."))]
+        title = f"cellnet.{owner}".rstrip(".")
+        rows.append(f"| `{title}` | {len(names)} | {len(covered)} |")
+        sections.append(f"## {title}")
+        for label, group in (("With a case", covered), ("Without", [name for name in names if name not in covered])):
+            if group:
+                sections.append(textwrap.fill(f"**{label}:** " + ", ".join(f"`{name}`" for name in group), 120))
+    return "\n\n".join([_INTRODUCTION.rstrip(), "\n".join(rows), *sections]) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
