@@ -37,10 +37,14 @@ from cellnet.context import (
     set_ps_context,
 )
 from cellnet.ops import grad, jvp, value_and_grad, vjp, vmap
+from cellnet.train import DynamicLossScaleManager, FixedLossScaleManager, LossScaleManager
 
 __all__ = [
     "GRAPH_MODE",
     "PYNATIVE_MODE",
+    "DynamicLossScaleManager",
+    "FixedLossScaleManager",
+    "LossScaleManager",
     "ParallelMode",
     "Parameter",
     "ParameterTuple",

@@ -8,6 +8,7 @@ from cellnet.ops.function import (
     array_func,
     clip_func,
     creation_func,
+    loss_func,
     math_func,
     nn_func,
     random_func,
@@ -17,6 +18,7 @@ from cellnet.ops.function._other_names import *  # noqa: F403
 from cellnet.ops.function.array_func import *  # noqa: F403
 from cellnet.ops.function.clip_func import *  # noqa: F403
 from cellnet.ops.function.creation_func import *  # noqa: F403
+from cellnet.ops.function.loss_func import *  # noqa: F403
 from cellnet.ops.function.math_func import *  # noqa: F403
 from cellnet.ops.function.nn_func import *  # noqa: F403
 from cellnet.ops.function.random_func import *  # noqa: F403
@@ -28,6 +30,7 @@ if not TYPE_CHECKING:  # Type checkers follow the star imports, but not a comput
         *array_func.__all__,
         *clip_func.__all__,
         *creation_func.__all__,
+        *loss_func.__all__,
         *math_func.__all__,
         *nn_func.__all__,
         *random_func.__all__,

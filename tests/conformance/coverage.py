@@ -65,7 +65,9 @@ def _public_names():
 def page():
     rows, sections = ["| Where | Names | With a case |", "|---|---|---|"], []
     for owner, found in _public_names():
-        names = sorted((name for name in found if name[0] != "_"), key=lambda name: (name[0].islower(), name.lower(), name))
+        names = sorted(
+            (name for name in found if name[0] != "_"), key=lambda name: (name[0].islower(), name.lower(), name)
+        )
         covered = [name for name in names if has_case(f"{owner}.{name}".lstrip("."))]
         title = f"cellnet.{owner}".rstrip(".")
         rows.append(f"| `{title}` | {len(names)} | {len(covered)} |")
