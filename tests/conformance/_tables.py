@@ -4,7 +4,7 @@ import inspect
 
 import numpy as np
 
-from tests.conformance.harness import call, differentiate, randint, randn, uniform
+from tests.conformance.harness import call, differentiate, options, randint, randn, uniform
 
 _INPUTS = {
     "x": lambda ms: randn(ms, 2, 3),
@@ -33,6 +33,12 @@ def gradients(table):
 def values(table):
     """Cases that compare outputs alone."""
     return {name: _case(expression, call) for name, expression in table.items()}
+
+
+def skip_tracing(cases, names):
+    """Keep the cases of second names out of graph mode, where the first name's case runs the same code."""
+    for name in names:
+        options(traced=False)(cases[name])
 
 
 def _case(expression, evaluate):

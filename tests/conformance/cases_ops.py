@@ -5,7 +5,7 @@ MindSpore's CPU kernels have no gradient, or a wrong one, for some of them; test
 
 import numpy as np
 
-from tests.conformance._tables import gradients, values
+from tests.conformance._tables import gradients, skip_tracing, values
 from tests.conformance.harness import call, options, randn
 
 _UNARY = """abs absolute neg negative sign square sqrt rsqrt reciprocal exp expm1 log log1p log2 log10 sin cos tan asin
@@ -217,6 +217,8 @@ CASES = gradients(
         "tuple_to_array": lambda ops: (ops.tuple_to_array((1, 2)), ops.TupleToArray()((1.5,)), ops.make_tuple(1, 2)),
     }
 )
+skip_tracing(CASES, filter(str.istitle, f"{_UNARY} {_BINARY} {_COMPARISONS}".split()))
+skip_tracing(CASES, (name for name in _BINARY.split() if name.startswith("tensor_")))
 
 
 def assignments(ms):

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from tests.conformance._tables import gradients, values
+from tests.conformance._tables import gradients, skip_tracing, values
 from tests.conformance.harness import call, differentiate, options, randn
 
-_UNARY = """abs neg sign square sqrt rsqrt reciprocal exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh
-tanh sigmoid erf erfc floor ceil trunc round sum mean prod amax amin max min var std norm cumsum t ravel flatten
+_UNARY = """abs neg sign square sqrt rsqrt reciprocal exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh
+cosh tanh sigmoid erf erfc floor ceil trunc round sum mean prod amax amin max min var std norm cumsum t ravel flatten
 transpose tril triu copy contiguous float double sort unbind"""
 _BINARY = "add sub mul div true_divide pow maximum minimum atan2 remainder fmod"
 _COMPARISONS = """equal eq not_equal ne less lt less_equal le greater gt greater_equal ge floor_divide bitwise_and
