@@ -6,8 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from cellnet import _checks
-from cellnet.common import Tensor
-from cellnet.common.dtype import _to_torch
+from cellnet.common import Tensor, _pointwise
 from cellnet.common.tensor import _unwrap, _wrap
 
 __all__ = [
@@ -59,14 +58,7 @@ def mish(x: Tensor) -> Tensor:
     return _wrap(F.mish(_unwrap(x)))
 
 
-def sigmoid(input: Tensor) -> Tensor:
-    """``1 / (1 + exp(-input))``."""
-    return _wrap(torch.sigmoid(_unwrap(input)))
-
-
-def tanh(input: Tensor) -> Tensor:
-    """The hyperbolic tangent."""
-    return _wrap(torch.tanh(_unwrap(input)))
+sigmoid, tanh = _pointwise._sigmoid, _pointwise._tanh
 
 
 def hardsigmoid(input: Tensor) -> Tensor:
@@ -82,7 +74,7 @@ def hardswish(input: Tensor) -> Tensor:
 
 def softmax(input: Tensor, axis: int = -1, *, dtype: Any = None) -> Tensor:
     """``exp(input)``, scaled to sum to 1 along `axis`. With `dtype` the input is cast to that first."""
-    return _wrap(torch.softmax(_unwrap(input), axis, dtype=None if dtype is None else _to_torch(dtype)))
+    return _wrap(_unwrap(input)).softmax(axis, dtype)
 
 
 def log_softmax(logits: Tensor, axis: int = -1) -> Tensor:
