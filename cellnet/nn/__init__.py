@@ -8,7 +8,7 @@ from cellnet.nn.cell import *  # noqa: F403
 from cellnet.nn.dynamic_lr import *  # noqa: F403
 from cellnet.nn.layer import *  # noqa: F403
 from cellnet.nn.learning_rate_schedule import *  # noqa: F403
-from cellnet.nn.loss import *  # noqa: F403
+from cellnet.nn.loss import *  # type: ignore[no-redef]  # noqa: F403
 from cellnet.nn.optim import *  # noqa: F403
 from cellnet.nn.wrap import *  # noqa: F403
 

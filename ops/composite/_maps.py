@@ -97,4 +97,5 @@ class HyperMap(Map):
             return super()._over(function, sequences)
         return function(*sequences)
 
-    _apply = _over
+    def _apply(self, function: Callable[..., Any], row: tuple[Any, ...]) -> Any:
+        return self._over(function, row)

@@ -115,6 +115,7 @@ _METHODS = gradients(
         "fill": lambda x: x.fill(2.0),
     }
 )
+skip_tracing(_METHODS, {*f"{_UNARY} {_BINARY} {_COMPARISONS}".split()} - {"tanh", "sigmoid", "max", "sum", "copy"})
 
 CASES = (
     {f"Tensor.{name}": case for name, case in _METHODS.items()}

@@ -15,9 +15,9 @@ _INTRODUCTION = """\
 # Coverage
 
 The public names that cellnet has, and which of them a conformance case compares with MindSpore 2.10 on a CPU.
-A case runs in PyNative mode and, unless it needs a tensor's value, as a traced graph. It compares values, shapes,
-dtypes and parameter names, and gradients where it takes them. What MindSpore cannot run on a CPU, such as collectives
-and `einsum`, has no case; the unit and multi-rank tests check those.
+A case compares values, shapes, dtypes and parameter names, and gradients where it takes them. It runs in PyNative mode
+and as a traced graph, unless it needs a tensor's value or another case traces the same code. What MindSpore cannot run
+on a CPU, such as collectives and `einsum`, has no case; the unit and multi-rank tests check those.
 
 Any other name of `cellnet`, `nn`, `ops` or `Tensor` gives an error that suggests the nearest one. `ops.operations`,
 `ops.functional` and `ops.composite` offer the classes and functions of `ops` again.
