@@ -131,7 +131,9 @@ class TrainOneStepCell(Cell):
 
 def _cast_floats(value: Any, dtype: Type) -> Any:
     """`value` with each floating tensor in it cast to `dtype`."""
-    return map_leaves(lambda x: ops.cast(x, dtype) if isinstance(x, Tensor) and x._data.is_floating_point() else x, value)
+    return map_leaves(
+        lambda x: ops.cast(x, dtype) if isinstance(x, Tensor) and x._data.is_floating_point() else x, value
+    )
 
 
 def _unchanged(grads: Any) -> Any:
