@@ -90,7 +90,8 @@ _SUSPECT_NAMES = frozenset({*(function.__name__ for function in _EFFECTS), *_WRI
 
 @functools.lru_cache(maxsize=4096)
 def names(code: CodeType) -> Names:
-    attributes, global_names, imports = set(), set(), set()
+    attributes, global_names = set(), set()
+    imports: set[str] = set()
     suspects: dict[int | None, list[tuple[str, ...]]] = {}
     dotted: tuple[str, ...] = ()
     for instruction in dis.get_instructions(code):

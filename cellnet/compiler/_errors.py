@@ -2,6 +2,7 @@
 
 import linecache
 import os
+import re
 import traceback
 from collections.abc import Iterable, Sequence
 from types import FrameType
@@ -20,8 +21,7 @@ SITE = "cellnet_site"
 _LOCATED = "_cellnet_located"
 _CELL_FILE = os.path.join(PACKAGE_DIR, "nn", "cell.py")
 _COMPILER_DIR = os.path.join(PACKAGE_DIR, "compiler", "")
-_FAIL_ON_VALUES = ("index", "gather", "scatter", "embedding", "take", "loss", "entropy", "linalg", "multinomial")
-_FAIL_ON_VALUES += ("div", "mod", "remainder", "assert")
+_FAIL_ON_VALUES = re.compile("index|gather|scatter|embedding|take|loss|entropy|linalg|multinomial|div|mod|rem|assert")
 
 
 def user_line(frames: Iterable[tuple[FrameType, int]]) -> str | None:
@@ -54,7 +54,7 @@ def hide_compiler_frames(error: Exception) -> None:
 def note_site(node: Node) -> None:
     """Remember where the operation that is being traced came from, if it could fail when the graph runs."""
     op: Any = node.target
-    if hasattr(op, "namespace") and (op.namespace != "aten" or any(word in op.__name__ for word in _FAIL_ON_VALUES)):
+    if hasattr(op, "namespace") and (op.namespace != "aten" or _FAIL_ON_VALUES.search(op.__name__)):
         node.meta[SITE] = _site([*reversed(list(traceback.walk_stack(None)))])
 
 

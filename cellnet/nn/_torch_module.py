@@ -142,7 +142,8 @@ class TorchModule(Cell):
         """What the module computes with now. While a gradient is taken, these are the tensors that it follows."""
         children, tensors = _torch_private.module_members(self._module)
         parameters: dict[str, Any] = self._params
-        known = {name: p._source for name, p in parameters.items()} | {n: c._module for n, c in self._cells.items()}
+        cells: dict[str, Any] = self._cells
+        known = {name: p._source for name, p in parameters.items()} | {n: c._module for n, c in cells.items()}
         for name, member in (children | tensors).items():
             if member is not known.get(name) and not (name in parameters and member is parameters[name]._data):
                 raise RuntimeError(
