@@ -21,6 +21,7 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
         in_axes: The axis to map over, or None for an argument that every slice shares: one for all, or one for each.
         out_axes: Where that axis goes in the outputs: one for all, or one for each.
 
+    >>> from cellnet import Tensor
     >>> vmap(lambda row: row.sum())(Tensor([[1, 2], [3, 4]])).asnumpy()
     array([3, 7])
     """
