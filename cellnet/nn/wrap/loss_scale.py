@@ -62,12 +62,11 @@ class TrainOneStepWithLossScaleCell(TrainOneStepCell):
         scale_sense: A Tensor with the scale, or a Cell such as `DynamicLossScaleUpdateCell` that updates it.
     """
 
-    def __init__(self, network: Cell, optimizer: Optimizer, scale_sense: Cell | Tensor) -> None:
+    def __init__(self, network: Cell, optimizer: Optimizer, scale_sense: Any) -> None:
         super().__init__(network, optimizer)
         self.hyper_map = ops.HyperMap()
-        self.loss_scaling_manager: Any = scale_sense if isinstance(scale_sense, Cell) else None
-        manager = self.loss_scaling_manager
-        first = scale_sense if manager is None else Tensor(manager.get_loss_scale(), float32)
+        first = Tensor(scale_sense.get_loss_scale(), float32) if hasattr(scale_sense, "get_loss_scale") else scale_sense
+        self.loss_scaling_manager = scale_sense if isinstance(scale_sense, Cell) else None
         self.scale_sense = Parameter(self._checked(first), "scale_sense", requires_grad=False)
 
     def construct(self, *inputs: Any) -> tuple[Any, Tensor, Tensor]:
