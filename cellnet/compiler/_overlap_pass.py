@@ -81,4 +81,5 @@ def _is_check(node: Node) -> bool:
 def _schema(node: Node) -> torch.FunctionSchema | None:
     if not (callable(node.target) and hasattr(node.target, "overloadpacket")):
         return None
-    return get_signature_for_torch_op(node.target, return_schemas=True)[1][0]
+    _, schemas = get_signature_for_torch_op(node.target, return_schemas=True)
+    return schemas[0] if schemas else None
