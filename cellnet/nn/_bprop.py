@@ -24,6 +24,7 @@ class _Rule:
         self.cell, self.forward, self.args = cell, forward, args
         self.weights = tuple(getattr(cell, "internal_params", None) or ())
         self.result: Any = None
+        self._tracked = {id(leaf) for leaf in leaves((args, self.weights)) if _is_tracked(leaf)}
 
     def gradients(self, saved: tuple[torch.Tensor, ...], douts: tuple[torch.Tensor, ...]) -> list[torch.Tensor | None]:
         """One for each tensor in the arguments, then one for each weight."""
@@ -40,7 +41,7 @@ class _Rule:
             raise ValueError(f"{name} must return {len(args)} gradient(s), one for each input, but gave {len(found)}.")
         if not set(map(id, by_weight)) <= set(map(id, self.weights)):
             raise ValueError(f"{name} gave a gradient for a Parameter that is not in self.internal_params. Add it.")
-        pairs = [*zip(args, found, strict=True), *((weight, by_weight.get(weight)) for weight in self.weights)]
+        pairs = [*zip(self.args, found, strict=True), *((weight, by_weight.get(weight)) for weight in self.weights)]
         gradients = []
         for value, gradient in pairs:
             members = leaves(value)
@@ -48,7 +49,7 @@ class _Rule:
                 members, leaves(gradient) if gradient is not None else [None] * len(members), strict=True
             ):
                 if isinstance(member, Tensor):
-                    gradients.append(_checked(name, member, part))
+                    gradients.append(_checked(name, member, part) if id(member) in self._tracked else None)
         return gradients
 
 
@@ -68,8 +69,12 @@ class _Function(torch.autograd.Function):
         return None, *ctx.rule.gradients(ctx.saved_tensors, douts)
 
 
+def _is_tracked(value: Any) -> bool:
+    return isinstance(value, Tensor) and value._data.requires_grad
+
+
 def _checked(name: str, value: Tensor, gradient: Any) -> torch.Tensor | None:
-    if gradient is None or not value._data.requires_grad:
+    if gradient is None:
         return None
     if not isinstance(gradient, Tensor) or gradient.shape != value.shape:
         found = f"shape {gradient.shape}" if isinstance(gradient, Tensor) else repr(gradient)

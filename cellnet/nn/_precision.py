@@ -1,5 +1,6 @@
 """What `Cell.to_float` does to a call: its inputs, and the Parameters that it passes to operations, are cast."""
 
+import inspect
 import threading
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -17,6 +18,7 @@ _EXACT = frozenset(
     {"__get__", "__set__", "__setitem__", "__len__", "numel", "dim", "size", "stride", "is_floating_point", "detach"}
     | {"to", "float", "double", "batch_norm", "instance_norm"}
 )
+_GET_DTYPE = inspect.getattr_static(torch.Tensor, "dtype").__get__
 
 
 class _Running(threading.local, Opaque):
@@ -35,10 +37,11 @@ def call_in(dtype: Type, held: Iterable[Tensor], function: Callable[..., Any], /
             return _wrap(leaf._data.to(dtype._torch))
         return leaf
 
-    args, kwargs = map_leaves(cast, (args, kwargs))
-    others = {id(p._data) for p in held if p._data.is_floating_point() and p.dtype is not dtype}
-    outer, _running.cast = _running.cast, _CastOnUse(dtype._torch, others) if others else None
+    outer, _running.cast = _running.cast, None
     try:
+        args, kwargs = map_leaves(cast, (args, kwargs))
+        others = {id(p._data) for p in held if p._data.is_floating_point() and p.dtype is not dtype}
+        _running.cast = _CastOnUse(dtype._torch, others) if others else None
         if _running.cast is None:
             return function(*args, **kwargs)
         with _running.cast:
@@ -53,6 +56,9 @@ class _CastOnUse(TorchFunctionMode):
         self._dtype, self._tensor_ids = dtype, tensor_ids
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # An operation that promotes its operands must see the dtype that they will have.
+        if _running.cast is self and func == _GET_DTYPE and id(args[0]) in self._tensor_ids:
+            return self._dtype
         name = getattr(func, "__name__", "")
         writes = name.endswith("_") and not name.endswith("__")
         if _running.cast is self and not writes and name not in _EXACT:

@@ -160,6 +160,19 @@ def test_to_float_keeps_parameters_and_statistics_in_float32(each_mode):
     assert net.to_float(float32)(Tensor([[1.0], [2.0]])).dtype is float32
 
 
+def test_to_float_casts_the_weights_of_nested_cells_of_the_program(each_mode):
+    class Scaled(nn.Cell):
+        def __init__(self, inner):
+            super().__init__()
+            self.scale, self.inner = Parameter(Tensor([2.0])), inner
+
+        def construct(self, x):
+            return self.inner(x) * self.scale
+
+    output = Scaled(Scaled(nn.ReLU())).to_float(float16)(Tensor([1.0]))
+    assert (output.dtype, output.item()) == (float16, 4)
+
+
 def test_the_fp16_flag_casts_as_to_float_does():
     assert nn.Dense(1, 1).add_flags_recursive(fp16=True)(Tensor([[1.0]])).dtype is float16
 
