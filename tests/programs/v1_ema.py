@@ -57,7 +57,7 @@ if __name__ == "__main__":
     average_net = set_weights(SeparableNet(), seed=5)
     average_net.update_parameters_name("ema.")
     criterion = nn.SoftmaxCrossEntropyWithLogits(sparse=True, reduction="mean")
-    optimizer = nn.RMSProp(net.trainable_params(), learning_rate=0.05, decay=0.9, momentum=0.5, epsilon=0.001)
+    optimizer = nn.SGD(net.trainable_params(), learning_rate=0.05, momentum=0.5, dampening=0.1)
     train_net = TrainWithAverage(nn.WithLossCell(net, criterion), optimizer, average_net.trainable_params(), 0.9)
     train_net.set_train()
     eval_net = nn.WithEvalCell(average_net, criterion).set_train(False)
