@@ -13,10 +13,12 @@ from cellnet.common.tensor import _unwrap, _wrap
 from cellnet.communication import _collectives, _world, comm_func
 from cellnet.communication._collectives import REDUCE_OPS, ReduceOp
 from cellnet.communication._world import WORLD
+from cellnet.ops import _uneven
 from cellnet.ops.primitive import Primitive
 
 __all__ = [
-    "AllGather", "AllReduce", "AlltoAll", "Barrier", "Broadcast", "Receive", "ReduceOp", "ReduceScatter", "Send",
+    "AllGather", "AllGatherV", "AllReduce", "AlltoAll", "Barrier", "Broadcast", "NeighborExchange", "Receive",
+    "ReduceOp", "ReduceScatter", "ReduceScatterV", "Send",
 ]  # fmt: skip
 
 
@@ -56,6 +58,21 @@ class AllGather(_OnGroup):
 
     def __call__(self, x: Tensor) -> Tensor:
         return comm_func.all_gather_into_tensor(x, self.group)[0]
+
+
+class AllGatherV(_OnGroup):
+    """`AllGather` of vectors whose lengths differ. `output_split_sizes` lists each rank's."""
+
+    def __call__(self, input_x: Tensor, output_split_sizes: Sequence[int] | Tensor) -> Tensor:
+        return _wrap(_uneven.all_gather(_unwrap(input_x), output_split_sizes, _world.communicator(self.group)))
+
+
+class ReduceScatterV(_Reduction):
+    """`ReduceScatter` of a vector into blocks whose lengths differ. `input_split_sizes` lists each rank's."""
+
+    def __call__(self, input_x: Tensor, input_split_sizes: Sequence[int] | Tensor) -> Tensor:
+        group = _world.communicator(self.group)
+        return _wrap(_uneven.reduce_scatter(_unwrap(input_x), input_split_sizes, group, self.op))
 
 
 class Broadcast(_OnGroup):
@@ -123,6 +140,36 @@ class Receive(_OnGroup):
         group, back = _world.communicator(self.group), _world.communicator(self.group_back)
         anchor = group.order if x is None else _unwrap(x)
         return _wrap(_collectives.receive(anchor, self.shape, _to_torch(self.dtype), group, self.rank, self.tag, back))
+
+
+class NeighborExchange(_OnGroup):
+    """Sends a tuple of tensors, one to each of `send_rank_ids`, and returns one from each of `recv_rank_ids`.
+
+    All the tensors have the dtype `recv_type`. Gradients travel back, so each rank that takes one must also send.
+    """
+
+    def __init__(
+        self,
+        send_rank_ids: Sequence[int],
+        recv_rank_ids: Sequence[int],
+        recv_shapes: Sequence[Sequence[int]],
+        send_shapes: Sequence[Sequence[int]],
+        recv_type: Any,
+        group: str = WORLD,
+    ) -> None:
+        super().__init__(group)
+        self._sends = _uneven.messages("send", send_rank_ids, send_shapes)
+        self._receives = _uneven.messages("recv", recv_rank_ids, recv_shapes)
+        self.recv_type = recv_type
+
+    def __call__(self, input_x: Sequence[Tensor] = ()) -> tuple[Tensor, ...]:
+        if not isinstance(input_x, tuple | list):
+            raise TypeError(
+                f"NeighborExchange takes a tuple of tensors, but got a {type(input_x).__name__}. Pass (x,)."
+            )
+        group, dtype = _world.communicator(self.group), _to_torch(self.recv_type)
+        tensors = [_unwrap(x) for x in input_x]
+        return tuple(map(_wrap, _uneven.exchange(tensors, self._sends, self._receives, dtype, group)))
 
 
 class Barrier(_OnGroup):
