@@ -4,18 +4,20 @@ Old names of classes and functions are aliases in the ``__init__`` of the packag
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any
+import opcode
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Self
 
 RENAMED_SETTINGS = {"mirror_mean": "gradients_mean"}
 
 #: These tune MindSpore's own compiler, memory pool or logs, and change no result.
 IGNORED_SETTINGS = frozenset({
     "check_bprop", "compile_cache_path", "debug_level", "enable_auto_mixed_precision", "enable_compile_cache",
-    "enable_graph_kernel", "enable_loop_sink", "enable_mem_reuse", "enable_reduce_precision", "enable_sparse",
-    "enable_task_sink", "graph_kernel_flags", "inter_op_parallel_num", "jit_config", "jit_level", "jit_syntax_level",
-    "max_call_depth", "max_device_memory", "memory_optimize_level", "mempool_block_size", "pynative_synchronize",
-    "reserve_class_name_in_scope", "runtime_num_threads", "save_graphs", "save_graphs_path",
+    "enable_dynamic_memory", "enable_graph_kernel", "enable_loop_sink", "enable_mem_reuse", "enable_reduce_precision",
+    "enable_sparse", "enable_task_sink", "graph_kernel_flags", "inter_op_parallel_num", "jit_config", "jit_level",
+    "jit_syntax_level", "max_call_depth", "max_device_memory", "memory_optimize_level", "mempool_block_size",
+    "pynative_synchronize", "reserve_class_name_in_scope", "runtime_num_threads", "save_graphs", "save_graphs_path",
     "variable_memory_max_size",
 })  # fmt: skip
 
@@ -50,3 +52,42 @@ def is_grad(init: Callable[..., None]) -> Callable[..., None]:
         init(self, *args, **kwargs)
 
     return wrapper
+
+
+def leading_name(init: Callable[..., None]) -> Callable[..., None]:
+    """``GradOperation('get_all', get_all=True)`` began with a name, which meant nothing."""
+
+    @functools.wraps(init)
+    def wrapper(self: Any, *args: Any, **kwargs: Any) -> None:
+        init(self, *args[bool(args) and isinstance(args[0], str) :], **kwargs)
+
+    return wrapper
+
+
+class _Tuple(tuple[Any, ...]):
+    __slots__ = ()
+
+    @classmethod
+    def _make(cls, items: Iterable[Any]) -> Self:
+        """As a named tuple's. With it a trace treats the class as a tuple."""
+        return cls(items)
+
+
+class Shape(_Tuple):
+    """A Tensor's shape, which was a method: ``x.shape()``."""
+
+    __slots__ = ()
+
+    def __call__(self) -> tuple[int, ...]:
+        return tuple(self)
+
+
+class Results(_Tuple):
+    """Results of which an assignment may name just the first few, like MindSpore's graph mode: ``y, h = lstm(...)``."""
+
+    __slots__ = ()
+
+    def __iter__(self) -> Iterator[Any]:
+        caller = sys._getframe(1)
+        instruction, count = caller.f_code.co_code[caller.f_lasti : caller.f_lasti + 2]
+        return iter(self[: count if instruction == opcode.opmap["UNPACK_SEQUENCE"] else None])

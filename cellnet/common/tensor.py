@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from cellnet import _checks, _messages
+from cellnet import _checks, _messages, _old_spellings
 from cellnet.common import _indexing, _tracing
 from cellnet.common._convert import adopt, copy_to_torch
 from cellnet.common._methods import Methods
@@ -108,7 +108,7 @@ class Tensor(Methods):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self._data.shape)
+        return _old_spellings.Shape(self._data.shape)
 
     @property
     def dtype(self) -> Type:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from cellnet import _checks, context
+from cellnet import _checks, _old_spellings, context
 from cellnet.common import Parameter, ParameterTuple, Tensor, _indexing, _tracing
 from cellnet.common.parameter import _differentiable
 from cellnet.common.tensor import _unwrap, _wrap
@@ -87,6 +87,7 @@ class GradOperation:
         sens_param: The last argument, or the one called ``sens``, is the gradient of `fn`'s output.
     """
 
+    @_old_spellings.leading_name
     def __init__(self, get_all: bool = False, get_by_list: bool = False, sens_param: bool = False) -> None:
         self.get_all = _checks.flag("GradOperation", "get_all", get_all)
         self.get_by_list = _checks.flag("GradOperation", "get_by_list", get_by_list)

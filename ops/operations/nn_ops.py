@@ -190,7 +190,7 @@ class LSTM(Primitive):
                 f"{self.hidden_size}), but got {input.shape}, {h.shape} and {c.shape}."
             )
         output, finals = _recurrence.run(x, states, self._unpack(_unwrap(w)), self.num_directions, self.dropout)
-        return tuple(map(_wrap, (output, *finals, x.new_zeros(1, 1), x.new_zeros(1, 1))))
+        return _old_spellings.Results(map(_wrap, (output, *finals, x.new_zeros(1, 1), x.new_zeros(1, 1))))
 
     def _unpack(self, flat: torch.Tensor) -> list[_recurrence.Weights]:
         directions, rows = self.num_directions, 4 * self.hidden_size
