@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from cellnet import _messages
 from cellnet.common import dtype, initializer
 from cellnet.common.dtype import *  # noqa: F403
 from cellnet.common.parameter import Parameter, ParameterTuple
@@ -10,3 +11,4 @@ from cellnet.common.tensor import Tensor
 
 if not TYPE_CHECKING:  # Type checkers follow the star imports, but not a computed list.
     __all__ = ["Parameter", "ParameterTuple", "Tensor", "dtype", "get_seed", "initializer", "set_seed", *dtype.__all__]
+    __getattr__ = _messages.explain_lacking(__name__)

@@ -172,3 +172,9 @@ def test_name_that_cellnet_lacks_is_explained(holder, name, message):
 def test_import_of_a_name_that_cellnet_lacks_is_explained():
     with pytest.raises(ImportError, match=r"cellnet lacks nn\.Dens\. Did you mean 'Dense'"):
         from cellnet.nn import Dens  # noqa: F401
+
+
+@pytest.mark.parametrize("path", ["common", "communication", "nn.layer", "nn.loss", "nn.optim", "nn.wrap", "train"])
+def test_import_from_an_inner_package_is_explained_too(path):
+    with pytest.raises(ImportError, match=f"cellnet lacks {path}.Nothing"):
+        exec(f"from cellnet.{path} import Nothing")

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from cellnet import _messages
 from cellnet.nn.layer import (
     activation,
     basic,
@@ -41,3 +42,4 @@ if not TYPE_CHECKING:  # Type checkers follow the star imports, but not a comput
         *rnns.__all__,
         *transformer.__all__,
     ]
+    __getattr__ = _messages.explain_lacking(__name__)

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from cellnet import _messages
 from cellnet.nn.optim import ada_grad, adam, lamb, lars, momentum, optimizer, rmsprop, sgd
 from cellnet.nn.optim.ada_grad import *  # noqa: F403
 from cellnet.nn.optim.adam import *  # noqa: F403
@@ -16,3 +17,4 @@ if not TYPE_CHECKING:  # Type checkers follow the star imports, but not a comput
     __all__ = [
         name for module in (ada_grad, adam, lamb, lars, momentum, optimizer, rmsprop, sgd) for name in module.__all__
     ]
+    __getattr__ = _messages.explain_lacking(__name__)
