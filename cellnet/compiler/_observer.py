@@ -1,5 +1,6 @@
 """Follows the Python code that runs during a trace."""
 
+import gc
 import logging
 import sys
 from collections.abc import Callable, Iterator
@@ -37,13 +38,16 @@ class Observer:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        outer = sys.gettrace()
+        outer, collecting = sys.gettrace(), gc.isenabled()
         with _NoRawValues(), _tracing.deciding(self._decide):
+            gc.disable()  # Its callbacks and finalizers would count as the step's side effects.
             sys.settrace(self._on_call)
             try:
                 yield
             finally:
                 sys.settrace(outer)
+                if collecting:
+                    gc.enable()
 
     def _on_call(self, frame: FrameType, event: str, arg: Any) -> Callable[..., Any] | None:
         code = frame.f_code
