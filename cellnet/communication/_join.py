@@ -1,10 +1,12 @@
 """Joining the job and leaving it."""
 
 import atexit
+import contextlib
 import json
 import os
 import socket
 import sys
+from datetime import timedelta
 from typing import Any
 
 import torch
@@ -18,6 +20,7 @@ from cellnet.communication._watchdog import GRACE_SECONDS, Watchdog
 
 _watchdog: Watchdog | None = None
 _owns_process_group = False
+_UNUSED_TAG = 2**31 - 1
 
 
 def join() -> None:
@@ -79,7 +82,21 @@ def leave() -> None:
     _world.groups.clear()
     context._settings.placement = None
     if _owns_process_group and dist.is_initialized():
+        _hang_up()
         dist.destroy_process_group()
+
+
+def _hang_up() -> None:
+    """Close gloo's connections, so that a rank which waits for this one in ``torch.distributed`` gets an error.
+
+    Destroying the group does that only if nothing else holds it, and a DDP module or an import of torch's may. gloo has
+    no call for it, but closes them all when a receive times out.
+    """
+    world: Any = dist.group.WORLD
+    for peer in range(world.size()):
+        if peer != world.rank():
+            with contextlib.suppress(RuntimeError):
+                world.recv([torch.empty(1, device="cpu")], peer, _UNUSED_TAG).wait(timedelta(milliseconds=1))
 
 
 def _at_exit(process_id: int, lingers: bool) -> None:
@@ -88,6 +105,7 @@ def _at_exit(process_id: int, lingers: bool) -> None:
     if _watchdog is not None and _failure.has_failed():
         # The launcher kills the others once this rank ends, and they may have something to say first.
         _watchdog.wait_for_others(GRACE_SECONDS - 1)
+        _watchdog.name_those_who_left()
         if context._device().type == "cuda":
             sys.stdout.flush()
             os._exit(_failure.status())  # NCCL's destructors would wait for collectives that never finish.

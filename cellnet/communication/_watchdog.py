@@ -56,6 +56,12 @@ class Watchdog:
         with self._gone:
             self._gone.wait_for(all_gone, timeout)
 
+    def name_those_who_left(self) -> None:
+        """Explain a failure, since torch's error for a closed connection names no rank."""
+        with self._gone:
+            if self._left and not self._failed:
+                _messages.report(f"rank {next(iter(self._left))} left the job, and rank {self._rank} failed.")
+
     def _watch(self) -> None:
         selector = selectors.DefaultSelector()
         for rank, peer in self._peers.items():

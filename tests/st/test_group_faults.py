@@ -47,6 +47,19 @@ if get_rank() == 1:
     ops.Send(0, 2)(total)
 else:
     print("received", ops.Receive(0, 1, [1], float32)().item())
+import torch, torch.distributed as dist
+dist.send(torch.ones(1), 2) if get_rank() == 1 else dist.recv(torch.ones(1), 1)
 """
     outcome = job(3, program)
     assert (outcome.status, outcome.stdout.strip()) == (0, "received 3.0"), outcome.output
+
+
+def test_waiting_in_torch_distributed_for_a_rank_that_has_left_ends_the_job():
+    program = """
+import torch, torch.distributed as dist
+held = dist.group.WORLD  # As a DDP module does.
+get_rank() == 0 and dist.all_reduce(torch.ones(1))
+"""
+    outcome = job(2, program)
+    assert outcome.status != 0
+    assert "rank 1 left the job" in outcome.stderr
