@@ -168,13 +168,25 @@ def _select_device(target: str | None, device_id: int) -> None:
         _checks.choice("set_context", "device_target", target, ("CPU", "GPU"))
     device_id = _checks.integer("set_context", "device_id", device_id, minimum=0)
     device = torch.device("cpu")
-    if target == "GPU" and not _cpu_stands_in():
+    on_gpu = target == "GPU" and not _cpu_stands_in()
+    _refuse_move(on_gpu, device_id)
+    if on_gpu:
         device = _gpu(device_id)
         device_id = device.index
         torch.cuda.set_device(device)
         # cuDNN's default, TF32, keeps 10 bits of a float32 operand.
         torch.backends.cudnn.allow_tf32 = False
     _settings.device_target, _settings.device_id, _settings.device = target, device_id, device
+
+
+def _refuse_move(to_gpu: bool, device_id: int) -> None:
+    """A job's groups are tied to the device that it was joined on."""
+    now = _settings.device
+    if _settings.placement and (to_gpu != (now.type == "cuda") or (to_gpu and _gpu(device_id) != now)):
+        raise RuntimeError(
+            f"init() has joined the job on {now}, so the device cannot change now. "
+            "Choose the device before the first init(), with set_context(device_target=...) or init('nccl')."
+        )
 
 
 def _cpu_stands_in() -> bool:

@@ -12,7 +12,9 @@ def fresh_context():
     cellnet.reset_auto_parallel_context()
     cellnet.set_seed(0)
     yield
-    vars(context._settings).update(before, placement=context._settings.placement)
+    # A job of several ranks outlives a test, on the device that it was joined on.
+    job = {name: getattr(context._settings, name) for name in ("placement", "device")}
+    vars(context._settings).update(before, **job if job["placement"] else {"placement": None})
 
 
 @pytest.fixture

@@ -29,7 +29,7 @@ class GlobalComm:
 def init(backend_name: str | None = None) -> None:
     """Join the job that mpirun, torchrun or srun started. With no launcher it is a job of one rank.
 
-    A second call does nothing.
+    A second call does nothing, but is an error if it asks for another device.
 
     Args:
         backend_name: ``"nccl"`` runs on the local rank's GPU; ``"mccl"``, ``"gloo"`` and ``"mpi"`` all mean the CPU.
@@ -43,10 +43,10 @@ def init(backend_name: str | None = None) -> None:
             f"init({backend_name!r}) is for the {wanted}, but device_target is {target!r}. "
             "Call init() with no argument, which follows device_target."
         )
-    if GlobalComm.INITED:
-        return
     if wanted != target:
         context.set_context(device_target=wanted)
+    if GlobalComm.INITED:
+        return
     _join.join()
     GlobalComm.BACKEND, GlobalComm.INITED = "nccl" if wanted == "GPU" else "mccl", True
 

@@ -60,3 +60,18 @@ def test_data_parallel_without_init_is_an_error():
     context.set_auto_parallel_context(parallel_mode="data_parallel")
     with pytest.raises(RuntimeError, match=r"init\(\) first"):
         step(Tensor([[1.0]]))
+
+
+@pytest.mark.parametrize("ask", [lambda: cellnet.set_context(device_target="GPU"), lambda: communication.init("nccl")])
+def test_the_device_cannot_change_after_init_unless_the_cpu_stands_in(ask, monkeypatch):
+    monkeypatch.delenv("CELLNET_DEVICE", raising=False)
+    communication.init()
+    try:
+        with pytest.raises(RuntimeError, match=r"before the first init\(\)"):
+            ask()
+        assert cellnet.get_context("device_target") == "CPU"
+        monkeypatch.setenv("CELLNET_DEVICE", "cpu")
+        ask()
+        assert cellnet.get_context("device_target") == "GPU"
+    finally:
+        communication.release()
