@@ -17,16 +17,17 @@ from cellnet.communication import get_group_size, get_rank, init
 
 CHECKED_STEPS = 10
 TOLERANCE = 1e-4
+LENET = workload.named("lenet")
 
 
 def main(options: argparse.Namespace) -> int:
     cellnet.set_context(mode=cellnet.GRAPH_MODE, device_target=options.device.upper())
     init()
     cellnet.set_auto_parallel_context(parallel_mode="data_parallel", gradients_mean=True)
-    batches = workload.batches(get_rank())
-    say(f"LeNet, batch {workload.BATCH} a rank, float32, {get_group_size()} rank(s) on {hardware(options.device)}")
+    batches = LENET.batches(get_rank())
+    say(f"LeNet, batch {LENET.batch} a rank, float32, {get_group_size()} rank(s) on {hardware(options.device)}")
     if options.memory:
-        watch_memory(with_cellnet.build(batches), options.memory)
+        watch_memory(with_cellnet.build(LENET, batches), options.memory)
         return 0
     steps = contenders(batches, options)
     if not losses_agree(steps):
@@ -39,18 +40,21 @@ def contenders(batches: list[workload.Batch], options: argparse.Namespace) -> di
     on_gpu = options.device == "gpu"
     device = torch.device("cuda", cellnet.get_context("device_id")) if on_gpu else torch.device("cpu")
     steps = {
-        "cellnet": with_cellnet.build(batches),
-        "eager PyTorch": with_torch.build(batches, device),
-        "eager PyTorch, channels last": with_torch.build(batches, device, channels_last=True),
-        "torch.compile": with_torch.build(batches, device, "default"),
+        "cellnet": with_cellnet.build(LENET, batches),
+        "eager PyTorch": with_torch.build(LENET, batches, device),
+        "eager PyTorch, channels last": with_torch.build(LENET, batches, device, channels_last=True),
+        "torch.compile": with_torch.build(LENET, batches, device, "default"),
     }
     if on_gpu:
-        steps["torch.compile, reduce-overhead"] = with_torch.build(batches, device, "reduce-overhead")
+        steps["torch.compile, reduce-overhead"] = with_torch.build(LENET, batches, device, "reduce-overhead")
     say(f"torch {torch.__version__}")
     if not options.without_jax:
         from benchmarks import with_jax
 
-        steps["JAX"] = with_jax.build(batches, options.device, device.index)
+        with_jax.configure(options.device)
+        if get_group_size() > 1:
+            with_jax.join(device.index)
+        steps["JAX"] = with_jax.build(LENET, batches)
         say(f"JAX {with_jax.jax.__version__}")
     return steps
 

@@ -1,31 +1,102 @@
-"""The workload as a cellnet user writes it."""
+"""The workloads as a cellnet user writes them. With the import root changed, MindSpore runs this file too."""
 
-from benchmarks import workload
-from cellnet import Tensor, nn
+from benchmarks import layers
+from benchmarks.workload import ADAM_EPSILON, BETA1, BETA2, MOMENTUM, Batch, Step, Workload
+from cellnet import Parameter, Tensor, nn
 
 
-class LeNet(nn.Cell):
-    def __init__(self) -> None:
+class Residual(nn.Cell):
+    def __init__(self, layer: layers.Residual) -> None:
         super().__init__()
-        weights = workload.weights()
-        self.conv1 = nn.Conv2d(3, 6, 5, pad_mode="valid", weight_init=weights["conv1"])
-        self.conv2 = nn.Conv2d(6, 16, 5, pad_mode="valid", weight_init=weights["conv2"])
-        self.fc1 = nn.Dense(400, 120, weight_init=weights["fc1"])
-        self.fc2 = nn.Dense(120, 84, weight_init=weights["fc2"])
-        self.fc3 = nn.Dense(84, 10, weight_init=weights["fc3"])
-        self.relu = nn.ReLU()
-        self.pool = nn.MaxPool2d(2, 2)
+        self.body = network(layer.body)
+        self.shortcut = network(layer.shortcut) if layer.shortcut else None
 
     def construct(self, x: Tensor) -> Tensor:
-        x = self.pool(self.relu(self.conv1(x)))
-        x = self.pool(self.relu(self.conv2(x)))
-        return self.fc3(self.fc2(self.fc1(x.reshape(len(x), -1))))
+        return self.body(x) + (x if self.shortcut is None else self.shortcut(x))
 
 
-def build(batches: list[workload.Batch]) -> workload.Step:
-    net = LeNet()
+class Embedding(nn.Cell):
+    def __init__(self, layer: layers.Embedding) -> None:
+        super().__init__()
+        self.table = nn.Embedding(len(layer.table), layer.table.shape[1], embedding_table=Tensor(layer.table))
+        self.positions = Parameter(Tensor(layer.positions), name="positions")
+
+    def construct(self, ids: Tensor) -> Tensor:
+        return self.table(ids) + self.positions
+
+
+class Attention(nn.Cell):
+    def __init__(self, layer: layers.Attention) -> None:
+        super().__init__()
+        self.attention = nn.MultiheadAttention(len(layer.outward.weight), layer.heads, batch_first=True)
+        assert self.attention.in_proj_weight is not None
+        self.attention.in_proj_weight.set_data(Tensor(layer.inward.weight))
+        self.attention.out_proj = _cell(layer.outward)  # type: ignore[assignment]
+
+    def construct(self, x: Tensor) -> Tensor:
+        return self.attention(x, x, x, need_weights=False)[0]
+
+
+class GlobalMean(nn.Cell):
+    def construct(self, x: Tensor) -> Tensor:
+        return x.mean((2, 3), True)
+
+
+class Tokens(nn.Cell):
+    def construct(self, x: Tensor) -> Tensor:
+        return x.reshape(-1, x.shape[-1])
+
+
+def _cell(layer: layers.Layer) -> nn.Cell:
+    match layer:
+        case layers.Conv(weight, stride, padding, has_bias):
+            outputs, inputs, kernel, _ = weight.shape
+            mode, bias = "pad" if padding else "valid", "zeros" if has_bias else None
+            return nn.Conv2d(
+                inputs, outputs, kernel, stride, mode, padding, 1, 1, has_bias, Tensor(weight), bias_init=bias
+            )
+        case layers.Dense(weight):
+            return nn.Dense(weight.shape[1], len(weight), Tensor(weight), "zeros")
+        case layers.BatchNorm(channels):
+            return nn.BatchNorm2d(channels, eps=layers.NORM_EPSILON)
+        case layers.LayerNorm(width):
+            return nn.LayerNorm((width,), epsilon=layers.NORM_EPSILON)
+        case layers.Embedding():
+            return Embedding(layer)
+        case layers.Attention():
+            return Attention(layer)
+        case layers.Residual():
+            return Residual(layer)
+    return {
+        "relu": nn.ReLU,
+        "gelu": lambda: nn.GELU(approximate=False),
+        "max_pool": lambda: nn.MaxPool2d(2, 2),
+        "mean_pool": lambda: nn.AvgPool2d(2, 2),
+        "global_mean": GlobalMean,
+        "flatten": nn.Flatten,
+        "tokens": Tokens,
+    }[layer]()
+
+
+def network(described: list[layers.Layer]) -> nn.Cell:
+    return nn.SequentialCell([_cell(layer) for layer in described])
+
+
+def train_cell(workload: Workload) -> nn.Cell:
+    net, rate = network(workload.layers), workload.learning_rate
+    optimizer: nn.Optimizer
+    if workload.optimizer == "adam":
+        optimizer = nn.Adam(net.trainable_params(), rate, BETA1, BETA2, ADAM_EPSILON)
+    elif workload.optimizer == "momentum":
+        optimizer = nn.Momentum(net.trainable_params(), rate, MOMENTUM)
+    else:
+        optimizer = nn.SGD(net.trainable_params(), rate)
     loss = nn.SoftmaxCrossEntropyWithLogits(sparse=True, reduction="mean")
-    optimizer = nn.Momentum(net.trainable_params(), workload.LEARNING_RATE, workload.MOMENTUM)
-    train = nn.TrainOneStepCell(nn.WithLossCell(net, loss), optimizer).set_train()
-    data = [(Tensor(images), Tensor(labels)) for images, labels in batches]
+    return nn.TrainOneStepCell(nn.WithLossCell(net, loss), optimizer).set_train()
+
+
+def build(workload: Workload, batches: list[Batch]) -> Step:
+    """The caller sets the context: graph mode, the device and, for several ranks, data parallelism."""
+    train = train_cell(workload)
+    data = [(Tensor(inputs), Tensor(labels)) for inputs, labels in batches]
     return lambda index: train(*data[index]).item()

@@ -1,46 +1,127 @@
-"""The workload in PyTorch, with DistributedDataParallel and the fused optimizer."""
+"""The workloads in PyTorch, with DistributedDataParallel, the fused optimizers and fused attention."""
 
+import itertools
+import math
+
+import numpy as np
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
-from torch.nn.parallel import DistributedDataParallel
+from torch import Tensor, nn
 
-from benchmarks import workload
+from benchmarks import layers
+from benchmarks.workload import ADAM_EPSILON, BETA1, BETA2, MOMENTUM, Batch, Step, Workload
 
 
-class LeNetWithLoss(torch.nn.Module):
-    def __init__(self) -> None:
+class Residual(nn.Module):
+    def __init__(self, layer: layers.Residual) -> None:
         super().__init__()
-        self.conv1 = torch.nn.Conv2d(3, 6, 5, bias=False)
-        self.conv2 = torch.nn.Conv2d(6, 16, 5, bias=False)
-        self.fc1 = torch.nn.Linear(400, 120)
-        self.fc2 = torch.nn.Linear(120, 84)
-        self.fc3 = torch.nn.Linear(84, 10)
-        state = {name: torch.zeros_like(value) for name, value in self.state_dict().items()}
-        self.load_state_dict(state | {f"{name}.weight": torch.from_numpy(w) for name, w in workload.weights().items()})
+        self.body, self.shortcut = network(layer.body), network(layer.shortcut)
 
-    def forward(self, x: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        x = F.max_pool2d(F.relu(self.conv1(x)), 2)
-        x = F.max_pool2d(F.relu(self.conv2(x)), 2)
-        return F.cross_entropy(self.fc3(self.fc2(self.fc1(x.flatten(1)))), labels)
+    def forward(self, x: Tensor) -> Tensor:
+        return self.body(x) + self.shortcut(x)
+
+
+class Embedding(nn.Module):
+    def __init__(self, layer: layers.Embedding) -> None:
+        super().__init__()
+        self.table, self.positions = _parameter(layer.table), _parameter(layer.positions)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        return F.embedding(ids, self.table) + self.positions
+
+
+class Attention(nn.Module):
+    def __init__(self, layer: layers.Attention) -> None:
+        super().__init__()
+        self.inward, self.outward, self.heads = _module(layer.inward), _module(layer.outward), layer.heads
+
+    def forward(self, x: Tensor) -> Tensor:
+        q, k, v = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in self.inward(x).chunk(3, 2))
+        return self.outward(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2))
+
+
+class WithLoss(nn.Module):
+    def __init__(self, workload: Workload) -> None:
+        super().__init__()
+        self.network = network(workload.layers)
+
+    def forward(self, x: Tensor, labels: Tensor) -> Tensor:
+        return F.cross_entropy(self.network(x), labels)
+
+
+def _parameter(weight: np.ndarray) -> nn.Parameter:
+    return nn.Parameter(torch.tensor(weight))
+
+
+def _loaded(module: nn.Conv2d | nn.Linear, weight: np.ndarray) -> nn.Module:
+    module.weight = _parameter(weight)
+    if module.bias is not None:
+        nn.init.zeros_(module.bias)
+    return module
+
+
+def _module(layer: layers.Layer) -> nn.Module:
+    match layer:
+        case layers.Conv(weight, stride, padding, has_bias):
+            outputs, inputs, kernel, _ = weight.shape
+            return _loaded(nn.Conv2d(inputs, outputs, kernel, stride, padding, bias=has_bias), weight)
+        case layers.Dense(weight):
+            return _loaded(nn.Linear(weight.shape[1], len(weight)), weight)
+        case layers.BatchNorm(channels):
+            return nn.BatchNorm2d(channels, layers.NORM_EPSILON)
+        case layers.LayerNorm(width):
+            return nn.LayerNorm(width, layers.NORM_EPSILON)
+        case layers.Embedding():
+            return Embedding(layer)
+        case layers.Attention():
+            return Attention(layer)
+        case layers.Residual():
+            return Residual(layer)
+    return {
+        "relu": nn.ReLU(inplace=True),
+        "gelu": nn.GELU(),
+        "max_pool": nn.MaxPool2d(2),
+        "mean_pool": nn.AvgPool2d(2),
+        "global_mean": nn.AdaptiveAvgPool2d(1),
+        "flatten": nn.Flatten(),
+        "tokens": nn.Flatten(0, 1),
+    }[layer]
+
+
+def network(described: list[layers.Layer]) -> nn.Module:
+    return nn.Sequential(*map(_module, described))
 
 
 def build(
-    batches: list[workload.Batch], device: torch.device, compile_mode: str | None = None, channels_last: bool = False
-) -> workload.Step:
+    workload: Workload,
+    batches: list[Batch],
+    device: torch.device | str = "cpu",
+    compile_mode: str | None = None,
+    channels_last: bool = False,
+) -> Step:
     layout = torch.channels_last if channels_last else torch.contiguous_format
-    model = LeNetWithLoss().to(device, memory_format=layout)  # type: ignore[call-overload]
-    optimizer = torch.optim.SGD(model.parameters(), workload.LEARNING_RATE, workload.MOMENTUM, fused=True)
-    if dist.get_world_size() > 1:
-        model = DistributedDataParallel(model, gradient_as_bucket_view=True)
+    model = WithLoss(workload).to(device, memory_format=layout)  # type: ignore[call-overload]
+    rate, adam = workload.learning_rate, workload.optimizer == "adam"
+    optimizer: torch.optim.Optimizer
+    if adam:
+        optimizer = torch.optim.Adam(model.parameters(), rate, (BETA1, BETA2), fused=True)
+    else:
+        optimizer = torch.optim.SGD(model.parameters(), rate, MOMENTUM * (workload.optimizer == "momentum"), fused=True)
+    if dist.is_initialized() and dist.get_world_size() > 1:
+        # In cellnet too each rank keeps its own BatchNorm statistics.
+        model = nn.parallel.DistributedDataParallel(model, broadcast_buffers=False, gradient_as_bucket_view=True)
     if compile_mode:
         model = torch.compile(model, mode=compile_mode, dynamic=False)
     data = [
-        (torch.from_numpy(images).to(device, memory_format=layout), torch.from_numpy(labels).to(device, torch.int64))
-        for images, labels in batches
+        (torch.from_numpy(inputs).to(device, memory_format=layout), torch.from_numpy(labels).to(device, torch.int64))
+        for inputs, labels in batches
     ]
+    counter = itertools.count(1)
 
     def step(index: int) -> float:
+        if adam:  # MindSpore adds epsilon before the second moment's correction, and PyTorch after it.
+            optimizer.param_groups[0]["eps"] = ADAM_EPSILON / math.sqrt(1 - BETA2 ** next(counter))
         optimizer.zero_grad()
         loss = model(*data[index])
         loss.backward()

@@ -1,0 +1,65 @@
+"""The layers of a network, with their first weights. Each ``with_*`` module builds them in its own framework."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+#: Of both normalizations. The frameworks' defaults differ.
+NORM_EPSILON = 1e-5
+
+
+@dataclass
+class Conv:
+    """`weight` has the shape (out, in, height, width). A bias starts at zero, as every layer's does."""
+
+    weight: np.ndarray
+    stride: int = 1
+    padding: int = 0
+    has_bias: bool = False
+
+
+@dataclass
+class Dense:
+    """`weight` has the shape (out, in)."""
+
+    weight: np.ndarray
+
+
+@dataclass
+class BatchNorm:
+    channels: int
+
+
+@dataclass
+class LayerNorm:
+    width: int
+
+
+@dataclass
+class Embedding:
+    """A token's row of `table`, plus its position's row of `positions`."""
+
+    table: np.ndarray
+    positions: np.ndarray
+
+
+@dataclass
+class Attention:
+    """Self-attention with no mask. `inward` projects to queries, keys and values, in this order."""
+
+    inward: Dense
+    outward: Dense
+    heads: int
+
+
+@dataclass
+class Residual:
+    """``body(x) + shortcut(x)``, where no layers mean `x` itself."""
+
+    body: list["Layer"]
+    shortcut: list["Layer"]
+
+
+#: A layer with nothing to set is its name: "relu", "gelu" (the exact form), "max_pool" and "mean_pool" (2 x 2),
+#: "global_mean" (each channel's, as a 1 x 1 image), "flatten" (a row for each image), "tokens" (a row for each token).
+Layer = Conv | Dense | BatchNorm | LayerNorm | Embedding | Attention | Residual | str
