@@ -1,10 +1,9 @@
-"""One rank of the benchmark. All contenders share the process and take turns, so drift hits them alike."""
+"""One rank of a race. The contenders share its cores and take turns, so drift hits them alike."""
 
 import argparse
-import platform
-import re
-import time
-from pathlib import Path
+import gc
+import os
+from contextlib import ExitStack
 
 import numpy as np
 import psutil
@@ -12,101 +11,145 @@ import torch
 import torch.distributed as dist
 
 import cellnet
-from benchmarks import with_cellnet, with_torch, workload
+from benchmarks import child, contenders, machine, report, results, with_torch, workload
+from benchmarks.contenders import LABELS, TOLERANCE, Burst
+from cellnet import _launcher
 from cellnet.communication import get_group_size, get_rank, init
 
-CHECKED_STEPS = 10
-TOLERANCE = 1e-4
-LENET = workload.named("lenet")
+#: The first loss checks the network, the second its gradient, and the third the optimizer's state. A batch that
+#: returns shows the updates far more clearly than a new one.
+CHECKED_BATCHES = (0, 1, 0)
+FEWEST_BURSTS = 7
+#: A peer that takes this many times as long as the fastest gets no more than its share of the time.
+FAR_BEHIND = 5
 
 
 def main(options: argparse.Namespace) -> int:
+    torch.set_num_threads(options.threads)
     cellnet.set_context(mode=cellnet.GRAPH_MODE, device_target=options.device.upper())
     init()
     cellnet.set_auto_parallel_context(parallel_mode="data_parallel", gradients_mean=True)
-    batches = LENET.batches(get_rank())
-    say(f"LeNet, batch {LENET.batch} a rank, float32, {get_group_size()} rank(s) on {hardware(options.device)}")
-    if options.memory:
-        watch_memory(with_cellnet.build(LENET, batches), options.memory)
-        return 0
-    steps = contenders(batches, options)
-    if not losses_agree(steps):
-        return 1
-    report(race(steps, options.rounds, options.steps))
-    return 0
-
-
-def contenders(batches: list[workload.Batch], options: argparse.Namespace) -> dict[str, workload.Step]:
-    on_gpu = options.device == "gpu"
-    device = torch.device("cuda", cellnet.get_context("device_id")) if on_gpu else torch.device("cpu")
-    steps = {
-        "cellnet": with_cellnet.build(LENET, batches),
-        "eager PyTorch": with_torch.build(LENET, batches, device),
-        "eager PyTorch, channels last": with_torch.build(LENET, batches, device, channels_last=True),
-        "torch.compile": with_torch.build(LENET, batches, device, "default"),
-    }
-    if on_gpu:
-        steps["torch.compile, reduce-overhead"] = with_torch.build(LENET, batches, device, "reduce-overhead")
-    say(f"torch {torch.__version__}")
-    if not options.without_jax:
+    versions = [f"torch {torch.__version__}"]
+    torch.backends.cudnn.benchmark = True
+    if "jax" in options.peers:
         from benchmarks import with_jax
 
         with_jax.configure(options.device)
         if get_group_size() > 1:
-            with_jax.join(device.index)
-        steps["JAX"] = with_jax.build(LENET, batches)
-        say(f"JAX {with_jax.jax.__version__}")
-    return steps
+            with_jax.join(cellnet.get_context("device_id") if options.device == "gpu" else None)
+        versions.append(f"JAX {with_jax.jax.__version__}")
+    status = 0
+    with ExitStack() as stack:
+        mindspore = None
+        if "mindspore" in options.peers:
+            environment = _launcher.without_launcher(os.environ)
+            mindspore = stack.enter_context(child.started("mindspore", options.mindspore, environment))
+            versions.append(f"MindSpore {mindspore.version()}")
+        setting = {name: getattr(options, name) for name in ("device", "threads", "scale")}
+        setting |= {"ranks": get_group_size(), "machine": hardware(options.device), "versions": versions}
+        say(f"{get_group_size()} rank(s) of {options.threads} thread(s) on {setting['machine']}; {', '.join(versions)}")
+        for name in options.workloads:
+            result = measure(name, options, mindspore)
+            status |= result is None
+            if result:
+                result |= {"workload": name, **setting}
+                say(report.one(result))
+                if options.results and get_rank() == 0:
+                    results.append(options.results, result)
+    return status
 
 
-def losses_agree(steps: dict[str, workload.Step]) -> bool:
-    """Run the first steps, which also compile, and compare every rank's losses with eager PyTorch's."""
-    losses = {name: np.array([step(index) for index in range(CHECKED_STEPS)]) for name, step in steps.items()}
-    gaps = slowest(np.array([np.abs(values - losses["eager PyTorch"]).max() for values in losses.values()]))
-    for name, gap in zip(steps, gaps, strict=True):
-        if not gap <= TOLERANCE:
-            say(f"{name} differs from eager PyTorch by {gap:.1e} in the first {CHECKED_STEPS} losses. No race.")
-            return False
-    say(f"The first {CHECKED_STEPS} losses agree within {gaps.max():.1e}.")
-    return True
+def measure(name: str, options: argparse.Namespace, mindspore: child.Child | None) -> results.Result | None:
+    """None if the losses are wrong, and empty if they were only to be checked."""
+    # Dynamo would give up after eight networks of one class, and run the rest eagerly.
+    torch.compiler.reset()
+    chosen, count = workload.named(name), max(2, workload.BATCHES // options.scale)
+    batches = chosen.batches(get_rank(), count, options.scale)
+    say(f"\n{name}: batch {len(batches[0][0])} a rank, {chosen.optimizer}, float32")
+    bursts = {
+        contender: mindspore.build(name, count, options.scale)
+        if mindspore and contender == "mindspore"
+        else contenders.build(contender, chosen, batches, options.device)
+        for contender in ["cellnet", *options.peers]
+        if contender != "channels-last" or chosen.has_images
+    }
+    if options.memory:
+        return {"kind": "watch", "samples": watch_memory(bursts["cellnet"], options.memory)}
+    first = np.array([burst(CHECKED_BATCHES) for burst in bursts.values()])
+    if not losses_agree(dict(zip(bursts, first[:, :, 0], strict=True))):
+        return None
+    if options.check:
+        return {}
+    gc.collect()
+    seconds = race(bursts, slowest(first[:, 1:, 1].min(axis=1)), options)
+    if seconds is None:
+        return None
+    flops = with_torch.flops(chosen, batches[0])
+    return {"kind": "race", "batch": len(batches[0][0]), "flops": flops, "seconds": seconds}
 
 
-def race(steps: dict[str, workload.Step], rounds: int, burst: int) -> dict[str, np.ndarray]:
-    """For each contender, the seconds a step of each burst, on the slowest rank."""
-    names = list(steps)
-    seconds = np.zeros((len(names), rounds))
-    for turn in range(rounds):
-        for row in np.roll(np.arange(len(names)), turn):
-            step = steps[names[row]]
-            # Lines the ranks up and refills the caches.
-            for index in range(3):
-                step(index)
-            start = time.perf_counter()
-            for index in range(turn * burst, (turn + 1) * burst):
-                step(index % workload.BATCHES)
-            seconds[row, turn] = (time.perf_counter() - start) / burst
-    return dict(zip(names, slowest(seconds), strict=True))
+def losses_agree(losses: dict[str, np.ndarray]) -> bool:
+    """Whether each rank's losses are those of the first peer."""
+    reference = list(losses)[1]
+    gaps = slowest(np.array([np.abs(values - losses[reference]).max() for values in losses.values()]))
+    for name, gap in zip(losses, gaps, strict=True):
+        if gap > TOLERANCE:
+            say(f"The first losses of {LABELS[name]} and {LABELS[reference]} differ by {gap:.1e}. No race.")
+    if gaps.max() <= TOLERANCE:
+        say(f"The first losses agree within {gaps.max():.1e}: {', '.join(losses)}.")
+    return bool(gaps.max() <= TOLERANCE)
 
 
-def report(seconds: dict[str, np.ndarray]) -> None:
-    say("\n| Contender | Median step, ms | Time over cellnet's: median (quartiles) |\n|---|---|---|")
-    speedups = {}
-    for name, times in seconds.items():
-        low, speedups[name], high = np.percentile(times / seconds["cellnet"], [25, 50, 75])
-        say(f"| {name} | {np.median(times) * 1e3:.2f} | {speedups[name]:.2f} ({low:.2f} to {high:.2f}) |")
-    peer = min(speedups.keys() - {"cellnet"}, key=speedups.__getitem__)
-    say(f"\ncellnet is {speedups[peer]:.2f} times as fast as the fastest peer, {peer}.")
+def plan(step_seconds: np.ndarray, seconds: float, rounds: int) -> tuple[np.ndarray, np.ndarray]:
+    """For cellnet and then each peer, the steps in a burst and the number of bursts that take about `seconds`."""
+    steps = np.maximum(1, seconds / rounds / step_seconds).astype(int)
+    fewest = np.where(step_seconds < FAR_BEHIND * step_seconds[1:].min(), FEWEST_BURSTS, 0)
+    turns = np.maximum(fewest, seconds / step_seconds).clip(max=rounds).astype(int)
+    turns[0] = turns[1:].max()  # Each burst of a peer is compared with cellnet's in the same round.
+    return steps, turns
 
 
-def watch_memory(step: workload.Step, count: int) -> None:
-    say("\n| After step | Resident MiB, largest rank | GPU MiB |\n|---|---|---|")
+def race(bursts: dict[str, Burst], checked: np.ndarray, options: argparse.Namespace) -> dict[str, list[float]] | None:
+    """For each contender, the seconds a step in each of its bursts, on the slowest rank. None if a loss is not finite.
+
+    `checked` has the seconds of a checked step, which stand as the result of a peer that is too slow for another.
+    """
+    runs = list(bursts.values())
+    # The first steps are slower than the rest, and would make the bursts too short.
+    settled = [
+        min(seconds for _, seconds in run(range(5))) if estimate < options.seconds / 50 else estimate
+        for run, estimate in zip(runs, checked, strict=True)
+    ]
+    steps, turns = plan(slowest(np.array(settled)), options.seconds, options.rounds)
+    if options.steps:
+        steps[:], turns[:] = options.steps, options.rounds
+    seconds, finite = np.zeros((len(runs), turns[0])), np.ones(len(runs))
+    seconds[:, 0] = checked
+    for turn in range(turns[0]):
+        for row in np.roll(np.arange(len(runs)), turn):
+            if turn < turns[row]:
+                warm_up = min(3, (steps[row] + 2) // 4)  # Refills the caches, which a long step does by itself.
+                length = int(warm_up + steps[row])
+                dist.barrier()
+                losses, times = np.array(runs[row](range(turn * length, (turn + 1) * length))).T
+                seconds[row, turn] = times[warm_up:].mean()
+                finite[row] *= np.isfinite(losses).all()
+    if diverged := [LABELS[name] for name, bad in zip(bursts, slowest(1 - finite), strict=True) if bad]:
+        say(f"The loss of {' and '.join(diverged)} did not stay finite, so the times mean nothing.")
+        return None
+    rows = zip(bursts, slowest(seconds), turns, strict=True)
+    return {name: times[: max(1, count)].tolist() for name, times, count in rows}
+
+
+def watch_memory(burst: Burst, count: int) -> list[list[float]]:
+    """Rows of the steps done, the largest rank's resident MiB and its GPU MiB."""
+    samples = []
     for done in range(1, count + 1):
-        step(done % workload.BATCHES)
+        burst([done])
         if done == 100 or done % max(1, count // 5) == 0:
-            resident, gpu = slowest(
-                np.array([psutil.Process().memory_info().rss, torch.cuda.memory_allocated()]) / 2**20
-            )
-            say(f"| {done} | {resident:.1f} | {gpu:.1f} |")
+            used = np.array([psutil.Process().memory_info().rss, torch.cuda.memory_allocated()]) / 2**20
+            samples.append([done, *slowest(used).tolist()])
+    return samples
 
 
 def slowest(values: np.ndarray) -> np.ndarray:
@@ -117,15 +160,9 @@ def slowest(values: np.ndarray) -> np.ndarray:
 
 
 def hardware(device: str) -> str:
-    if device == "gpu":
-        return torch.cuda.get_device_name()
-    if platform.system() != "Linux":
-        return platform.processor()
-    facts = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
-    model = (
-        f"{facts.get('model name', platform.machine())} (family {facts.get('cpu family')}, model {facts.get('model')})"
-    )
-    return f"{model}, {torch.backends.cpu.get_cpu_capability()}, one core a rank"
+    cpu = f"{machine.cpu_name()}, {torch.backends.cpu.get_cpu_capability()}"
+    name = torch.cuda.get_device_name() if device == "gpu" else cpu
+    return name if cellnet.get_context("compile") else f"{name}, with cellnet's compiler off"
 
 
 def say(text: str) -> None:

@@ -129,3 +129,14 @@ def build(
         return loss.item()
 
     return step
+
+
+def flops(workload: Workload, batch: Batch) -> int:
+    """Those of a step's convolutions and matrix products, forward and backward, with a multiply-add as two."""
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+    from torch.utils.flop_counter import FlopCounterMode
+
+    inputs, labels = (torch.from_numpy(array).to("meta") for array in batch)
+    with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
+        WithLoss(workload).to("meta")(inputs, labels.long()).backward()
+    return counter.get_total_flops()

@@ -1,0 +1,58 @@
+"""Who takes part. Building a contender imports its own framework and no other."""
+
+import importlib
+import sys
+import time
+from collections.abc import Callable, Sequence
+
+from benchmarks.workload import Batch, Step, Workload
+
+LABELS = {
+    "cellnet": "cellnet",
+    "eager": "eager PyTorch",
+    "channels-last": "eager, channels last",
+    "compile": "torch.compile",
+    "reduce-overhead": "reduce-overhead",
+    "jax": "JAX",
+    "mindspore": "MindSpore",
+}
+PEERS = list(LABELS)[1:]
+EAGER = ["eager", "channels-last"]
+
+#: By how much two contenders' losses may differ.
+TOLERANCE = 1e-4
+
+#: Trains on the batches with the given indices, and returns each step's loss and seconds.
+Burst = Callable[[Sequence[int]], list[tuple[float, float]]]
+
+
+def build(name: str, workload: Workload, batches: list[Batch], device: str = "cpu") -> Burst:
+    step = _step(name, workload, batches, device)
+
+    def burst(indices: Sequence[int]) -> list[tuple[float, float]]:
+        steps = []
+        for index in indices:
+            start = time.perf_counter()
+            loss = step(index % len(batches))
+            steps.append((loss, time.perf_counter() - start))
+        return steps
+
+    return burst
+
+
+def _step(name: str, workload: Workload, batches: list[Batch], device: str) -> Step:
+    if name in ("cellnet", "mindspore"):
+        root = sys.modules["cellnet"] = importlib.import_module(name)
+        root.set_context(mode=root.GRAPH_MODE, device_target=device.upper())
+        from benchmarks import with_cellnet
+
+        return with_cellnet.build(workload, batches)
+    if name == "jax":
+        from benchmarks import with_jax
+
+        with_jax.configure(device)
+        return with_jax.build(workload, batches)
+    from benchmarks import with_torch
+
+    mode = {"compile": "default", "reduce-overhead": "reduce-overhead"}.get(name)
+    return with_torch.build(workload, batches, "cuda" if device == "gpu" else "cpu", mode, name == "channels-last")

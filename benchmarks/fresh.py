@@ -1,0 +1,58 @@
+"""What only a new process shows: the time from launch to the first loss, and the peak memory."""
+
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+
+from benchmarks import child, machine
+from benchmarks.contenders import TOLERANCE
+from benchmarks.results import Result
+
+LAUNCHES = 3
+MEMORY_STEPS = 10
+
+
+def start_times(workload: str, peers: Sequence[str], mindspore: str | None) -> Result:
+    """The peers find their disk caches warm. cellnet starts once with empty ones, and then with what that left."""
+    losses = {}
+    with tempfile.TemporaryDirectory() as cache, machine.pinned():
+
+        def launch(name: str) -> float:
+            start = time.perf_counter()
+            with _started(name, cache, mindspore) as process:
+                [(losses[name], _)] = process.build(workload, count=1)([0])
+                return time.perf_counter() - start
+
+        cold = launch("cellnet")
+        for name in {"compile", "jax"}.intersection(peers):
+            launch(name)
+        rounds = [{name: launch(name) for name in ["cellnet", *peers]} for _ in range(LAUNCHES)]
+    if not all(abs(loss - losses["cellnet"]) <= TOLERANCE for loss in losses.values()):
+        raise ChildProcessError(f"The first losses differ: {losses}")
+    warm = {name: statistics.median(seconds[name] for seconds in rounds) for name in rounds[0]}
+    return {"kind": "start", "workload": workload, "cold": cold, "warm": warm}
+
+
+def peak_memory(workload: str) -> Result:
+    with tempfile.TemporaryDirectory() as cache, machine.pinned():
+
+        def peak(name: str) -> float:
+            with _started(name, cache) as process:
+                process.build(workload, count=2)(range(MEMORY_STEPS))
+                return process.peak_mib()
+
+        cold, warm, eager = peak("cellnet"), peak("cellnet"), peak("eager")
+    return {"kind": "memory", "workload": workload, "cold": cold, "warm": warm, "eager": eager}
+
+
+def _started(name: str, cache: str, mindspore: str | None = None) -> AbstractContextManager[child.Child]:
+    environment = {**os.environ, "OMP_NUM_THREADS": "1"}
+    if name == "cellnet":
+        # Inductor keeps its precompiled headers in the temporary folder, wherever its cache is.
+        folders = {"CELLNET_CACHE_DIR": f"{cache}/cellnet", "TORCHINDUCTOR_CACHE_DIR": f"{cache}/inductor"}
+        environment |= folders | {"TMPDIR": cache}
+    return child.started(name, mindspore if name == "mindspore" and mindspore else sys.executable, environment)

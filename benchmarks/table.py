@@ -1,0 +1,96 @@
+"""The whole set of measurements, and the targets that they are held to."""
+
+import argparse
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+
+from benchmarks import fresh, machine, results
+from benchmarks.contenders import EAGER
+from benchmarks.workload import NAMES, RANDOM_CNNS, RANDOM_MLPS
+from cellnet.cli._run import command
+
+PARTS = ["speed", "threads", "batch", "start", "peak", "memory"]
+
+#: cellnet's speed over the fastest peer's, by workload and ranks.
+TARGETS = {
+    ("lenet", 1): 3,
+    ("lenet", 2): 4,
+    ("mlp", 1): 1.2,
+    ("mlp", 2): 1.2,
+    ("resnet20", 2): 1.4,
+    ("transformer", 1): 1.25,
+    **{(name, 1): 2 for name in RANDOM_CNNS},
+    **{(name, 1): 1 for name in RANDOM_MLPS},
+}
+#: LeNet's speed on a GPU over that of the fastest of some peers.
+GPU_TARGETS = [(EAGER, 5), (["reduce-overhead"], 1)]
+THREADS_TARGET = 1
+START_TARGET = 1
+#: The most memory, over eager PyTorch's.
+MEMORY_TARGET = 1.2
+
+WATCHED_STEPS = 10_000
+
+
+class Table:
+    """Measures what the results file lacks. One failure does not stop the rest."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options = options
+        self.failed: list[str] = []
+
+    def run(self) -> None:
+        parts, peers = self.options.table or PARTS, self.options.peers
+        if self.options.device == "gpu":
+            self._job(["lenet"], peers, device="gpu")
+            return
+        eager = [name for name in peers if name in EAGER] or EAGER
+        if "speed" in parts:
+            self._job([name for name, ranks in TARGETS if ranks == 1], peers)
+            several = [name for name in peers if name != "mindspore"] or EAGER
+            self._job([name for name, ranks in TARGETS if ranks == 2], several, ranks=2)
+        if "threads" in parts:
+            self._job(NAMES, eager, threads=2)
+        if "batch" in parts:
+            self._job(["resnet20"], eager)  # To compare with: its target is for two ranks.
+            self._job(NAMES[:4], eager, scale=10)
+        if self.options.check:
+            return
+        if "start" in parts:
+            starters = [name for name in peers if name != "channels-last"]
+            self._once("start", "lenet", lambda: fresh.start_times("lenet", starters, self.options.mindspore))
+        if "peak" in parts:
+            self._once("peak", None, lambda: {"kind": "peak", "gflops": machine.peak_gflops()})
+        if "memory" in parts:
+            self._once("memory", "resnet20", lambda: fresh.peak_memory("resnet20"))
+            self._job(["lenet"], [], kind="watch", ranks=2)
+
+    def _is_due(self, **measurement: object) -> bool:
+        options = self.options
+        if measurement["workload"] not in (*options.workloads, None):
+            return False
+        done = map(results.key, results.load(options.results))
+        return options.again or options.check or results.key(measurement) not in done
+
+    def _job(self, workloads: Sequence[str], peers: Sequence[str], kind: str = "race", **setting: int | str) -> None:
+        options = self.options
+        if not (due := [name for name in workloads if self._is_due(kind=kind, workload=name, **setting)]):
+            return
+        flags = {"ranks": 1, **setting, "results": options.results}
+        flags |= {name: getattr(options, name) for name in ("seconds", "rounds", "steps")}
+        flags["memory"] = WATCHED_STEPS if kind == "watch" else None
+        flags["mindspore"] = options.mindspore if "mindspore" in peers else None
+        arguments = [f"--{name}={value}" for name, value in flags.items() if value is not None]
+        arguments += ["--workloads", *due, *(["--peers", *peers] if peers else []), *["--check"] * options.check]
+        line, environment = command(int(setting.get("ranks", 1)), [sys.executable, "-m", "benchmarks", *arguments])
+        if subprocess.run(line, env=environment).returncode:
+            self.failed.append(f"python -m benchmarks {' '.join(arguments)}")
+
+    def _once(self, kind: str, workload: str | None, measure: Callable[[], results.Result]) -> None:
+        if self._is_due(kind=kind, workload=workload):
+            print(f"\nMeasuring: {kind}", flush=True)
+            try:
+                results.append(self.options.results, measure())
+            except (OSError, subprocess.CalledProcessError) as error:
+                self.failed.append(f"{kind}: {error}")
