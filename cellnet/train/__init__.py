@@ -3,9 +3,12 @@
 from typing import TYPE_CHECKING
 
 from cellnet import _messages
+from cellnet.train import metrics
 from cellnet.train.loss_scale_manager import DynamicLossScaleManager, FixedLossScaleManager, LossScaleManager
+from cellnet.train.metrics import *  # noqa: F403
 
 __all__ = ["DynamicLossScaleManager", "FixedLossScaleManager", "LossScaleManager"]
+__all__ += metrics.__all__
 
 if not TYPE_CHECKING:
     __getattr__ = _messages.explain_lacking(__name__)

@@ -1,0 +1,10 @@
+"""`cellnet.train.metrics`, where MindSpore 1.x had it."""
+
+from typing import TYPE_CHECKING
+
+from cellnet import _messages
+from cellnet.train.metrics import *  # noqa: F403
+from cellnet.train.metrics import __all__ as __all__
+
+if not TYPE_CHECKING:
+    __getattr__ = _messages.explain_lacking(__name__)

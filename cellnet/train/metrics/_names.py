@@ -1,0 +1,47 @@
+"""Metrics by the names that `Model` takes."""
+
+from typing import Any
+
+from cellnet import _messages
+from cellnet.train.metrics import classification, error
+from cellnet.train.metrics.metric import Metric
+
+_BY_NAME: dict[str, type[Metric]] = {
+    "F1": classification.F1,
+    "acc": classification.Accuracy,
+    "accuracy": classification.Accuracy,
+    "confusion_matrix": classification.ConfusionMatrix,
+    "loss": error.Loss,
+    "mae": error.MAE,
+    "mse": error.MSE,
+    "precision": classification.Precision,
+    "recall": classification.Recall,
+    "top_1_accuracy": classification.Top1CategoricalAccuracy,
+    "top_5_accuracy": classification.Top5CategoricalAccuracy,
+    "topk": classification.TopKCategoricalAccuracy,
+}
+
+
+def names() -> list[str]:
+    """The names that `get_metric_fn` knows."""
+    return list(_BY_NAME)
+
+
+def get_metric_fn(name: str, *args: Any, **kwargs: Any) -> Metric:
+    """A new metric of the kind `name`, built with the other arguments."""
+    if name not in _BY_NAME:
+        hint = _messages.did_you_mean(str(name), _BY_NAME)
+        raise KeyError(f"There is no metric {name!r}.{hint} The names are {', '.join(_BY_NAME)}.")
+    return _BY_NAME[name](*args, **kwargs)
+
+
+def get_metrics(metrics: dict[str, Metric] | set[str] | None) -> dict[str, Metric] | None:
+    """A dict of metrics, from such a dict or from a set of names. A set is sorted, so that all ranks have one order."""
+    if isinstance(metrics, set | frozenset):
+        return {name: get_metric_fn(name) for name in sorted(metrics, key=str)}
+    if not isinstance(metrics, dict | None):
+        raise TypeError(f"metrics must be a dict of Metrics, a set of names or None, but got {metrics!r}.")
+    for name, metric in (metrics or {}).items():
+        if not (isinstance(name, str) and isinstance(metric, Metric)):
+            raise TypeError(f"metrics must map names to Metrics such as Accuracy(), but maps {name!r} to {metric!r}.")
+    return metrics
