@@ -3,24 +3,33 @@
 import gzip
 import math
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+
+from cellnet.dataset._errors import DataError
 
 _UNSIGNED_BYTES = b"\x00\x00\x08"
 _GZIP = b"\x1f\x8b"
 _CHUNK = 1 << 24
 
 
-class DataError(ValueError):
-    """A data file is missing or is not what it should be. The message names it."""
+def read_splits(folder: Path, splits: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The images (count, height, width, 1) and labels of those of `splits`, ``train`` and ``test``, that are there."""
+    stems = ["t10k" if split == "test" else split for split in splits]
+    there = [stem for stem in stems if any(folder.glob(f"{stem}-*ubyte*"))]
+    images, labels, files = zip(*(read_split(folder, stem) for stem in there or stems[-1:]), strict=True)
+    if images[0].shape[1:] != images[-1].shape[1:]:
+        raise DataError(f"{files[0]} and {files[-1]} have images of different sizes. Use files of the same data set.")
+    return (np.concatenate(images) if len(images) > 1 else images[0])[..., None], np.concatenate(labels)
 
 
 def read_split(folder: Path, split: str) -> tuple[np.ndarray, np.ndarray, Path]:
     """The images (count, height, width) and labels of `split`, ``train`` or ``t10k``, and the images' file."""
     if not folder.is_dir():
-        raise DataError(f"{folder} is not a folder. Name the folder that holds the four MNIST-format files.")
+        raise DataError(f"{folder} is not a folder. Name the folder that holds the MNIST-format files.")
     image_file, label_file = _find(folder, f"{split}-images", 3), _find(folder, f"{split}-labels", 1)
     images, labels = read_idx(image_file, 3), read_idx(label_file, 1)
     if len(images) != len(labels):

@@ -1,0 +1,137 @@
+"""Runs an epoch of a pipeline in chunks of many rows, here or in the workers of torch's loader."""
+
+import multiprocessing
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cellnet import _launcher
+from cellnet.dataset import _rows, config
+from cellnet.dataset._rows import Column, Reader, Rows
+from cellnet.dataset._stages import Epoch, Facts, Stage
+
+if TYPE_CHECKING:
+    from cellnet.common import Tensor
+
+#: A chunk this large spreads the cost of a NumPy call over many samples and still fits a core's cache.
+_CHUNK_BYTES = 1 << 20
+#: Workers pay only for more than this: to fetch a chunk from one takes about a millisecond, and to start them longer.
+_SECONDS_A_CHUNK, _SECONDS_AN_EPOCH = 0.004, 1.0
+
+
+def arrays(stage: Stage, epoch: Epoch, start: int = 0) -> Iterator[tuple[np.ndarray, ...]]:
+    """The rows of an epoch from `start` on, as contiguous arrays."""
+    for rows in chunks(stage, epoch, start):
+        yield from zip(*map(_contiguous_cells, rows.columns), strict=True)
+
+
+def tensors(stage: Stage, epoch: Epoch, start: int = 0) -> Iterator[tuple["Tensor", ...]]:
+    """As `arrays`, on the context's device. A Tensor cannot hold strings, so those stay arrays."""
+    convert = _converter()
+    return (tuple(map(convert, row)) for row in arrays(stage, epoch, start))
+
+
+def chunks(stage: Stage, epoch: Epoch, start: int = 0) -> Iterator[Rows]:
+    facts, read = stage.facts, stage.open(epoch)
+    end = stage.length(epoch.once) if facts.indexed else sys.maxsize
+    workers, count, slow_chunks = _most_workers(facts), 1, 0
+    while start < end:
+        count, began = min(count, end - start), time.perf_counter()
+        rows = read(np.arange(start, start + count))
+        seconds, start, last = time.perf_counter() - began, start + count, len(rows) < count
+        size = rows.nbytes
+        if len(rows):
+            yield rows
+        if last:
+            return
+        # The clock only decides where rows are made, which changes no bit of them. One slow chunk may be a hiccup.
+        slow = seconds >= _SECONDS_A_CHUNK and seconds / count * (end - start) >= _SECONDS_AN_EPOCH
+        slow_chunks = slow_chunks + 1 if slow else 0
+        count = max(1, min(facts.grain, _CHUNK_BYTES * count // max(size, 1)))
+        if workers and slow_chunks == 3 and start < end:
+            yield from _from_workers(_Jobs(read, range(start, end, count)), workers)
+            return
+
+
+def _most_workers(facts: Facts) -> int:
+    wanted = facts.workers or config.get_num_parallel_workers()
+    # Workers are forked, since a pipeline may hold lambdas and large arrays. Only on Linux is that safe.
+    if wanted == 1 or facts.stays_in_process or not facts.indexed or sys.platform != "linux":
+        return 0
+    return 0 if multiprocessing.current_process().daemon else min(wanted, _spare_cores())
+
+
+def _spare_cores() -> int:
+    cores = len(_launcher.cores())
+    # A launcher that binds ranks has shared out the cores already.
+    sharers = _launcher.discover().local_size if cores == os.cpu_count() else 1
+    return max(0, cores // sharers - 1)
+
+
+class _Jobs:
+    """The chunks that begin at `starts`, as a dataset for torch's loader."""
+
+    def __init__(self, read: Reader, starts: range) -> None:
+        self._read, self._starts = read, starts
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def __getitem__(self, number: int) -> Rows:
+        start = self._starts[number]
+        return self._read(np.arange(start, min(start + self._starts.step, self._starts.stop)))
+
+
+def _from_workers(jobs: Any, workers: int) -> Iterator[Rows]:
+    import torch
+
+    def shared(column: Any) -> Any:
+        """A torch tensor travels through shared memory, and an array through a pipe."""
+        column = _rows.column_of(column) if isinstance(column, list) else column
+        large = isinstance(column, np.ndarray) and column.dtype.kind in "biuf" and column.nbytes > 1 << 16
+        return torch.from_numpy(_contiguous(column)) if large and config._shared_memory else column
+
+    loader = torch.utils.data.DataLoader(
+        jobs,
+        batch_size=None,
+        collate_fn=lambda rows: rows.each(shared),
+        num_workers=workers,
+        prefetch_factor=max(1, config.get_prefetch_size() // workers),
+        multiprocessing_context="fork",
+        # Otherwise the loader would take a number from the stream that dropout draws from.
+        generator=torch.Generator(),
+    )
+    for rows in loader:
+        yield rows.each(lambda column: column.numpy() if isinstance(column, torch.Tensor) else column)
+
+
+def _contiguous(array: np.ndarray) -> np.ndarray:
+    # Through one axis, so that axes of length 1 get their usual strides too.
+    return np.ascontiguousarray(array, array.dtype.newbyteorder("=")).reshape(-1).reshape(array.shape)
+
+
+def _contiguous_cells(column: Column) -> list[np.ndarray]:
+    return list(map(_contiguous, column)) if isinstance(column, list) else _rows.cells(_contiguous(column))
+
+
+def _converter() -> Callable[[np.ndarray], Any]:
+    import torch
+
+    from cellnet import context
+    from cellnet.common._wrapping import wrap
+
+    device = context._device()
+    on_cpu = device.type == "cpu"
+
+    def convert(array: np.ndarray) -> Any:
+        if array.dtype.kind in "SU":
+            return array
+        data = torch.from_numpy(array)
+        # From pinned memory the copy does not wait for the steps that the GPU is still running.
+        return wrap(data if on_cpu else data.pin_memory().to(device, non_blocking=True))
+
+    return convert

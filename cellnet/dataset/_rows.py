@@ -1,0 +1,156 @@
+"""Rows of a dataset, held by column so that a transform can take many at once."""
+
+import itertools
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+#: One array whose first axis counts the rows or, where the rows differ in shape, a list of them.
+Column = np.ndarray | list[Any]
+
+
+@dataclass
+class Rows:
+    """Whoever gets these owns the arrays, and may change them in place."""
+
+    columns: list[Column]
+    #: The random key of each sample. In a batched dataset a row has as many as it has samples.
+    keys: Column
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def each(self, function: Callable[[Column], Column]) -> "Rows":
+        return Rows([function(column) for column in self.columns], function(self.keys))
+
+    def pick(self, positions: np.ndarray) -> "Rows":
+        return self.each(
+            lambda column: [column[n] for n in positions] if isinstance(column, list) else column[positions]
+        )
+
+    @property
+    def nbytes(self) -> int:
+        parts = (column if isinstance(column, list) else [column] for column in self.columns)
+        return sum(array.nbytes for part in parts for array in part)
+
+
+#: Gives the rows at some positions of an epoch. If the dataset is not indexed, the positions are consecutive and later
+#: than any before, and fewer rows than were asked for mean the end.
+Reader = Callable[[np.ndarray], Rows]
+
+
+def nothing() -> Rows:
+    return Rows([], np.empty(0, np.uint64))
+
+
+def cells(column: Column) -> list[Any]:
+    """Each row's value. A scalar is an array with no axes."""
+    if isinstance(column, list):
+        return column
+    return list(column) if column.ndim > 1 else [column[n, ...] for n in range(len(column))]
+
+
+def column_of(values: list[Any]) -> Column:
+    """`values` as one array, if they are plain arrays that are alike."""
+    first = values[0]
+    if all(type(value) is np.ndarray and value.shape == first.shape and value.dtype == first.dtype for value in values):
+        return np.array(values)
+    return values
+
+
+def rows_of(records: Sequence[Sequence[Any]], keys: Column) -> Rows:
+    return Rows([column_of(list(values)) for values in zip(*records, strict=True)], keys)
+
+
+def joined(parts: Sequence[Rows]) -> Rows:
+    parts = [part for part in parts if len(part)]
+    if len(parts) < 2:
+        return parts[0] if parts else nothing()
+    columns = [_joined(pieces) for pieces in zip(*(part.columns for part in parts), strict=True)]
+    return Rows(columns, _joined([part.keys for part in parts]))
+
+
+def _joined(pieces: Sequence[Any]) -> Column:
+    if all(isinstance(piece, np.ndarray) for piece in pieces) and len({(p.shape[1:], p.dtype) for p in pieces}) == 1:
+        return np.concatenate(pieces)
+    return [cell for piece in pieces for cell in cells(piece)]
+
+
+def in_batches(column: Column, size: int, name: str) -> Column:
+    """`column` with each `size` rows made into one."""
+    if isinstance(column, np.ndarray) and len(column) % size == 0:
+        return column.reshape(len(column) // size, size, *column.shape[1:])
+    batches = [column[start : start + size] for start in range(0, len(column), size)]
+    if isinstance(column, np.ndarray):
+        return batches
+    return [_stacked(batch, name) for batch in batches]
+
+
+def _stacked(values: Any, name: str) -> np.ndarray:
+    shapes = list(dict.fromkeys(value.shape for value in values))
+    if len(shapes) > 1:
+        raise ValueError(
+            f"batch: the column {name!r} has rows of shape {shapes[0]} and of shape {shapes[1]}. "
+            "Give them one shape first, as Decode and then Resize((height, width)) do for images."
+        )
+    return np.array(values)
+
+
+def records(read: Reader, count: int) -> Iterator[tuple[Any, ...]]:
+    """Each row of a dataset that is not indexed, with its keys last. It is read `count` rows at a time."""
+    for start in itertools.count(0, count):
+        rows = read(np.arange(start, start + count))
+        # Copies, since a row that waits in a buffer would keep its whole chunk alive.
+        yield from (tuple(map(np.copy, row)) for row in zip(*map(cells, (*rows.columns, rows.keys)), strict=True))
+        if len(rows) < count:
+            return
+
+
+def in_turn(items: Iterator[Any]) -> Callable[[np.ndarray], list[Any]]:
+    """Gives the items at consecutive positions, and passes over those before them."""
+    reached = 0
+
+    def take(positions: np.ndarray) -> list[Any]:
+        nonlocal reached
+        skipped, reached = int(positions[0]) - reached, int(positions[-1]) + 1
+        return list(itertools.islice(items, skipped, skipped + len(positions)))
+
+    return take
+
+
+def reader_of(items: Iterator[tuple[Any, ...]]) -> Reader:
+    """The reverse of `records`."""
+    take = in_turn(items)
+
+    def read(positions: np.ndarray) -> Rows:
+        found = take(positions)
+        return rows_of([row[:-1] for row in found], column_of([row[-1] for row in found])) if found else nothing()
+
+    return read
+
+
+def is_picture(value: Any) -> bool:
+    """Whether `value` is one of Pillow's images."""
+    return isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ()))
+
+
+def as_array(value: Any, owner: str) -> np.ndarray:
+    """A copy of a value from a user's code, which may write to the same buffer again."""
+    if type(value) is not np.ndarray:
+        if hasattr(value, "asnumpy"):
+            value = value.asnumpy()
+        elif hasattr(value, "detach"):
+            value = value.detach().cpu().numpy()
+    try:
+        array = np.array(value)
+    except ValueError:
+        array = np.array(None)
+    if array.dtype.kind not in "biufSU":
+        raise TypeError(
+            f"{owner} gave a {type(value).__name__} that is no array of numbers or strings: {value!r:.80}. "
+            "Give an array, a number or a string for each column, and several columns as a tuple."
+        )
+    return array

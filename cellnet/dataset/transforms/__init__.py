@@ -1,0 +1,10 @@
+"""Transforms for any kind of column. Those for images are in `cellnet.dataset.vision`."""
+
+from cellnet import _messages
+from cellnet.dataset.transforms import c_transforms as c_transforms
+from cellnet.dataset.transforms import py_transforms as py_transforms
+from cellnet.dataset.transforms.transforms import Compose, OneHot, TypeCast
+
+__all__ = ["Compose", "OneHot", "TypeCast"]
+
+__getattr__ = _messages.explain_lacking(__name__)

@@ -1,0 +1,3 @@
+"""The path of MindSpore 0.x."""
+
+from cellnet.dataset.vision.c_transforms import *  # noqa: F403

@@ -1,0 +1,3 @@
+"""The path that MindSpore defines the transforms of images in."""
+
+from cellnet.dataset.vision import *  # noqa: F403
