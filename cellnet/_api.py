@@ -38,6 +38,7 @@ from cellnet.context import (
 )
 from cellnet.ops import grad, jvp, value_and_grad, vjp, vmap
 from cellnet.train import DynamicLossScaleManager, FixedLossScaleManager, LossScaleManager
+from cellnet.train.serialization import load_checkpoint, load_param_into_net, save_checkpoint
 
 __all__ = [
     "GRAPH_MODE",
@@ -68,9 +69,12 @@ __all__ = [
     "int64",
     "jit",
     "jvp",
+    "load_checkpoint",
+    "load_param_into_net",
     "ms_function",
     "pytype_to_dtype",
     "reset_auto_parallel_context",
+    "save_checkpoint",
     "set_auto_parallel_context",
     "set_context",
     "set_device",

@@ -1,0 +1,83 @@
+"""Giving a Cell's Parameters the values of a checkpoint: all of them, or on an error none."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from cellnet.common import Parameter, Tensor
+from cellnet.common.tensor import _unwrap, _wrap
+
+# ``moments.fc.weight`` is not ``fc.weight`` under a prefix.
+_OPTIMIZER_SLOTS = frozenset({
+    "accum", "adam_m", "adam_v", "ax_", "lamb_m", "lamb_v", "mean_grad", "mean_square", "moment", "moment1", "moment2",
+    "moments", "prev", "stat", "step_size", "vhat",
+})  # fmt: skip
+
+
+def match(parameters: list[Parameter], keys: Collection[str], strict: bool, source: str) -> dict[str, str]:
+    """The key that each Parameter's name stands under, if any."""
+    names = Counter(parameter.name for parameter in parameters)
+    found = {name: name for name in names if name in keys}
+    if not strict and not any(parameter.requires_grad and parameter.name in found for parameter in parameters):
+        missing = names.keys() - found.keys()
+        prefix = _prefix(missing, [key for key in keys if key not in found], source)
+        found |= {name: prefix + name for name in missing if prefix + name in keys}
+    for name in found:
+        if names[name] > 1:
+            raise ValueError(
+                f"The network has {names[name]} Parameters named {name!r}, so it is not clear which one {source} "
+                "holds. Name them apart with update_parameters_name."
+            )
+    return found
+
+
+def _prefix(names: Collection[str], keys: list[str], source: str) -> str:
+    """The path, such as ``backbone.``, under which `keys` have most of `names`."""
+    counts = Counter(
+        key[: dot + 1]
+        for key in keys
+        if key.partition(".")[0] not in _OPTIMIZER_SLOTS
+        for dot, letter in enumerate(key)
+        if letter == "." and key[dot + 1 :] in names
+    )
+    # One that only adds to another holds some state of the weights there.
+    ranked = [(prefix, n) for prefix, n in counts.most_common() if prefix.partition(".")[2] not in counts]
+    if len(ranked) > 1 and ranked[0][1] == ranked[1][1]:
+        raise ValueError(
+            f"{source} has this network's names under both {ranked[0][0]!r} and {ranked[1][0]!r}. "
+            "Keep one of them with load_checkpoint's choice_func."
+        )
+    return ranked[0][0] if ranked else ""
+
+
+def assign(parameters: list[Parameter], values: Mapping[str, Any], strict: bool, source: str) -> None:
+    """Copy the values into the memory of the Parameters with their names, where compiled steps read them."""
+    ready = [(p._storage, _fitted(p, values[p.name], strict, source)) for p in parameters if p.name in values]
+    written = {storage.data_ptr() for storage, _ in ready}
+    ready = [(storage, value.clone() if value.data_ptr() in written else value) for storage, value in ready]
+    for storage, value in ready:
+        storage.copy_(value)
+
+
+def _fitted(parameter: Parameter, value: Any, strict: bool, source: str) -> torch.Tensor:
+    if not isinstance(value, Tensor | torch.Tensor | np.ndarray):
+        raise TypeError(f"{parameter.name!r} is a Parameter of the network, but a {type(value).__name__} in {source}.")
+    data, storage = _unwrap(value).detach(), parameter._storage
+    if data.shape != storage.shape and not data.numel() == storage.numel() == 1:
+        raise RuntimeError(
+            f"{parameter.name!r} has shape {parameter.shape} in the network, but {tuple(data.shape)} in {source}. "
+            "Build the network as it was saved, or leave that name out with load_checkpoint's choice_func."
+        )
+    if data.dtype != storage.dtype:
+        clash = f"{parameter.name!r} is {parameter.dtype} in the network, but {_wrap(data).dtype} in {source}"
+        if strict or data.is_floating_point() != storage.is_floating_point():
+            raise RuntimeError(f"{clash}. Cast it first{', or use strict_load=False' if strict else ''}.")
+        cast = data.to(storage.dtype)
+        lost = cast.isinf() != data.isinf() if data.is_floating_point() else cast.double() != data.double()
+        if lost.any():
+            raise RuntimeError(f"{clash}, with a value that is too large for {parameter.dtype}.")
+        data = cast
+    return data.reshape(storage.shape)

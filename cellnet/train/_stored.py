@@ -1,0 +1,16 @@
+"""What the checkpoint formats share."""
+
+import torch
+
+#: By name: a contiguous CPU tensor, or a string.
+Stored = dict[str, torch.Tensor | str]
+
+
+class Damaged(Exception):
+    """A file cannot be read. The message is the cause, as a clause."""
+
+
+def content(tensor: torch.Tensor) -> memoryview:
+    """The bytes of a contiguous CPU tensor, with no copy."""
+    # A tensor with one element or none counts as contiguous whatever its stride.
+    return tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8).numpy().data

@@ -1,0 +1,281 @@
+"""Saving Parameters to a checkpoint and loading them, in MindSpore's .ckpt format or as safetensors."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from cellnet import _checks, _messages
+from cellnet.common import Parameter, Tensor, _tracing
+from cellnet.common.dtype import pytype_to_dtype
+from cellnet.common.tensor import _unwrap
+from cellnet.nn.cell import Cell
+from cellnet.train import _ckpt, _files, _loading, _safetensors
+from cellnet.train._stored import Damaged, Stored, content
+
+__all__ = ["load_checkpoint", "load_param_into_net", "save_checkpoint"]
+
+_FORMATS = {"ckpt": _ckpt, "safetensors": _safetensors}
+_PICKLE = "a pickle, such as PyTorch's, which cellnet never opens. Save it as safetensors"
+_OTHER_KINDS = {
+    b"PK\x03\x04": "a zip archive, such as torch.save and numpy.savez write. Save it as safetensors",
+    b"\x80\x02": _PICKLE,
+    b"\x80\x04": _PICKLE,
+    b"\x1f\x8b": "compressed with gzip. Unpack it",
+    b"\x93NUMPY": "a NumPy array. Read it with numpy.load",
+    b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`",
+    b"<": "a web page. Download the checkpoint again",
+}
+
+
+def save_checkpoint(
+    save_obj: Any,
+    ckpt_file_name: str | os.PathLike[str],
+    integrated_save: bool = True,
+    async_save: bool | str = False,
+    append_dict: Mapping[str, Any] | None = None,
+    enc_key: bytes | None = None,
+    enc_mode: str = "AES-GCM",
+    choice_func: Callable[[str], bool] | None = None,
+    crc_check: bool = False,
+    format: str = "ckpt",
+) -> None:
+    """Write a checkpoint. It never communicates, and the file appears whole or not at all, even if all ranks write it.
+
+    Args:
+        save_obj: A Cell, a list of Parameters, a list of ``{"name": ..., "data": ...}``, or a dict of values by name.
+            A train step holds its optimizer's state too.
+        ckpt_file_name: The format's suffix is added if it is missing.
+        integrated_save: Has no effect; no Parameter is split over ranks.
+        async_save: Copy the values and write them in a thread. The next save or load, or the exit, waits for it.
+        append_dict: Further numbers, strings and tensors by name. A Python float is saved as float32.
+        enc_key: Not implemented, nor is `enc_mode`.
+        choice_func: Save only the names of `save_obj` for which it is true.
+        crc_check: Add a CRC, so that loading notices any damage.
+        format: ``"ckpt"`` or ``"safetensors"``. A name that ends in ``.safetensors`` chooses the latter too.
+    """
+    owner = "save_checkpoint"
+    _tracing.refuse("saves a checkpoint")
+    _checks.flag(owner, "integrated_save", integrated_save)
+    _checks.flag(owner, "crc_check", crc_check)
+    _checks.choice(owner, "async_save", async_save, (False, True, "thread", "process"))
+    _refuse_encryption(owner, enc_key)
+    if not isinstance(append_dict, Mapping | None):
+        raise TypeError(f"{owner}: append_dict must be a dict, but got {type(append_dict).__name__}.")
+    path, format = _path_and_format(owner, ckpt_file_name, format)
+    path = os.path.abspath(path if path.endswith(f".{format}") else f"{path}.{format}")
+    chosen = [(name, value) for name, value in _named(save_obj) if choice_func is None or choice_func(name)]
+    values = _to_store([*chosen, *(append_dict or {}).items()], copy=bool(async_save))
+
+    def write() -> None:
+        with _files.replacing(path) as file:
+            _FORMATS[format].write(file, values, crc_check)
+
+    _files.wait()
+    if async_save:
+        _files.in_background(write)
+    else:
+        write()
+
+
+def load_checkpoint(
+    ckpt_file_name: str | os.PathLike[str],
+    net: Cell | None = None,
+    strict_load: bool = False,
+    filter_prefix: str | Sequence[str] | None = None,
+    dec_key: bytes | None = None,
+    dec_mode: str = "AES-GCM",
+    specify_prefix: str | Sequence[str] | None = None,
+    choice_func: Callable[[str], bool] | None = None,
+    crc_check: bool = False,
+    remove_redundancy: bool = False,
+    format: str = "ckpt",
+) -> dict[str, Any]:
+    """A checkpoint's values by name: Parameters, and strings. A file that cannot be read is a ValueError.
+
+    Args:
+        net: Also load them into this Cell, as `load_param_into_net` does with `strict_load`.
+        filter_prefix: Leave out the names that begin with this, or with one of these.
+        dec_key: Not implemented, nor are `dec_mode` and `remove_redundancy`.
+        specify_prefix: Keep only the names that begin with this, or with one of these.
+        choice_func: Keep only the names for which it is true.
+        crc_check: Refuse a file that has no CRC. One that is there is always checked.
+        format: As for `save_checkpoint`.
+    """
+    owner = "load_checkpoint"
+    _tracing.refuse("loads a checkpoint")
+    _checks.flag(owner, "crc_check", crc_check)
+    _checks.only(owner, "remove_redundancy", remove_redundancy, False)
+    _refuse_encryption(owner, dec_key)
+    path, format = _path_and_format(owner, ckpt_file_name, format)
+    dropped, kept = _prefixes("filter_prefix", filter_prefix), _prefixes("specify_prefix", specify_prefix) or ("",)
+
+    def wanted(name: str) -> bool:
+        return name.startswith(kept) and not name.startswith(dropped) and (choice_func is None or choice_func(name))
+
+    _files.wait()
+    if not os.path.isfile(path) and os.path.isfile(f"{path}.{format}"):
+        path = f"{path}.{format}"
+    stored = _read(path, format, wanted, crc_check)
+    values: dict[str, Any] = {}
+    for name in list(stored):
+        value = stored.pop(name)  # So that no more than one is in memory twice.
+        values[name] = value if isinstance(value, str) else Parameter(value, name)
+    if net is not None:
+        _load_into(net, values, strict_load, path, must_match=True)
+    return values
+
+
+def load_param_into_net(
+    net: Cell, parameter_dict: Mapping[str, Any], strict_load: bool = False, remove_redundancy: bool = False
+) -> tuple[list[str], list[str]]:
+    """Copy values into the Parameters of `net` that have their names. After an error `net` is as it was.
+
+    Compiled steps see the new values with no new compile.
+
+    Args:
+        strict_load: Without it a value is cast to its Parameter's precision, and if no trainable Parameter's name is
+            there, the names are looked for under a prefix such as ``backbone.``.
+        remove_redundancy: Not implemented.
+
+    Returns:
+        The names in `net` that got no value, which a warning lists too, and those in `parameter_dict` that are unused.
+    """
+    _tracing.refuse("loads a checkpoint")
+    _checks.only("load_param_into_net", "remove_redundancy", remove_redundancy, False)
+    if not isinstance(parameter_dict, Mapping) or not all(isinstance(name, str) for name in parameter_dict):
+        raise TypeError(
+            f"load_param_into_net takes a dict by name, as load_checkpoint returns, but got {parameter_dict!r:.80}."
+        )
+    return _load_into(net, parameter_dict, strict_load, "the checkpoint")
+
+
+def _load_into(
+    net: Cell, values: Mapping[str, Any], strict: bool, source: str, must_match: bool = False
+) -> tuple[list[str], list[str]]:
+    if not isinstance(net, Cell):
+        raise TypeError(f"A checkpoint is loaded into a Cell, but net is a {type(net).__name__}.")
+    _checks.flag("Loading a checkpoint", "strict_load", strict)
+    parameters = list(net.get_parameters())
+    keys = _loading.match(parameters, values, strict, source)
+    used = set(keys.values())
+    missing, unused = [p.name for p in parameters if p.name not in keys], [key for key in values if key not in used]
+    if missing and not keys and must_match:
+        raise ValueError(
+            f"{source} is of another network: it has {_some(unused)}, and {net.cls_name} {_some(missing)}."
+        )
+    if missing:
+        # Before the copy, since a warning can be made an error.
+        _messages.warn(
+            f"{source} has no value for {len(missing)} of the {len(parameters)} Parameters of {net.cls_name}, which "
+            f"stay as they are: {_some(missing)}. If it should, it is cut off or of another network."
+        )
+    _loading.assign(parameters, {name: values[key] for name, key in keys.items()}, strict, source)
+    return missing, unused
+
+
+def _read(path: str, format: str, wanted: Callable[[str], bool], needs_crc: bool) -> Stored:
+    if not os.path.isfile(path):
+        cause = "it is not a file" if os.path.exists(path) else "there is no such file"
+        raise ValueError(f"Cannot load the checkpoint {path}: {cause}.")
+    with open(path, "rb") as file:
+        start = file.read(32)
+    try:
+        if not start:
+            raise Damaged("it is empty")
+        values, has_crc = _FORMATS[format].read(path, wanted)
+        for name, value in values.items():
+            is_bool = isinstance(value, torch.Tensor) and value.dtype == torch.bool
+            if is_bool and np.asarray(content(value)).max(initial=0) > 1:
+                raise Damaged(f"{name!r} has booleans that are neither 0 nor 1")
+    except Damaged as error:
+        raise ValueError(f"Cannot load the checkpoint {path}: {_other_kind(start, format) or error}.") from None
+    if needs_crc and not has_crc:
+        raise ValueError(
+            f"The checkpoint {path} has no CRC: it is cut off, or was saved without one. "
+            "If the latter, load it with crc_check=False."
+        )
+    if not values:
+        raise ValueError(f"Nothing in the checkpoint {path} is chosen. Check choice_func and the prefixes.")
+    return values
+
+
+def _other_kind(start: bytes, format: str) -> str | None:
+    """What a file that could not be read as `format` seems to be."""
+    if start[6:9] == b"\0\0{":
+        return "it is a safetensors file. Use format='safetensors'" if format == "ckpt" else None
+    if start.startswith(b"\n") and format == "safetensors":
+        return "it seems to be a .ckpt file. Give it that suffix, and use format='ckpt'"
+    return next((f"it seems to be {kind}" for magic, kind in _OTHER_KINDS.items() if start.startswith(magic)), None)
+
+
+def _named(save_obj: Any) -> Iterator[tuple[Any, Any]]:
+    if isinstance(save_obj, Mapping):
+        yield from save_obj.items()
+        return
+    members = list(save_obj.get_parameters()) if isinstance(save_obj, Cell) else save_obj
+    if not isinstance(members, list | tuple):
+        raise TypeError(f"save_checkpoint saves a Cell, a list or a dict, but got {type(save_obj).__name__}.")
+    for member in members:
+        if isinstance(member, Parameter):
+            yield member.name, member
+        elif isinstance(member, Mapping) and {"name", "data"} <= member.keys():
+            yield member["name"], member["data"]
+        else:
+            raise TypeError(
+                f"save_checkpoint: a list holds Parameters, or dicts with 'name' and 'data', but has {member!r:.80}."
+            )
+
+
+def _to_store(named: list[tuple[Any, Any]], copy: bool) -> Stored:
+    values: Stored = {}
+    sources: dict[str, Any] = {}
+    for name, value in named:
+        if not isinstance(name, str):
+            raise TypeError(f"save_checkpoint: a name must be a string, but got {name!r}.")
+        if sources.setdefault(name, value) is not value:
+            raise ValueError(
+                f"save_checkpoint got two values named {name!r}, and one would be lost. "
+                "Rename one, or a Cell's Parameters with update_parameters_name."
+            )
+        if isinstance(value, str):
+            values[name] = value
+        elif isinstance(value, Tensor | torch.Tensor | np.ndarray | np.generic | int | float):
+            data = value if isinstance(value, torch.Tensor) else _unwrap(value)
+            pytype_to_dtype(data.dtype)
+            values[name] = data.detach().to("cpu", copy=copy).contiguous()
+        else:
+            raise TypeError(
+                f"save_checkpoint saves tensors, arrays, numbers and strings, but {name!r} is a {type(value).__name__}."
+            )
+    if not values:
+        raise ValueError("save_checkpoint has nothing to save. Check the object, and choice_func.")
+    return values
+
+
+def _path_and_format(owner: str, name: Any, format: str) -> tuple[str, str]:
+    if not isinstance(name, str | os.PathLike):
+        raise TypeError(f"{owner}: ckpt_file_name must be a path, but got {name!r:.80}.")
+    path = os.path.expanduser(name)
+    if not os.path.basename(path):
+        raise ValueError(f"{owner}: ckpt_file_name must name a file, but got {path!r}.")
+    _checks.choice(owner, "format", format, _FORMATS)
+    return path, "safetensors" if path.endswith(".safetensors") else format
+
+
+def _prefixes(name: str, value: Any) -> tuple[str, ...]:
+    prefixes = () if value is None else tuple(value) if isinstance(value, list | tuple) else (value,)
+    if not all(isinstance(prefix, str) and prefix for prefix in prefixes):
+        raise TypeError(f"load_checkpoint: {name} must be one or more strings that are not empty, but got {value!r}.")
+    return prefixes
+
+
+def _refuse_encryption(owner: str, key: bytes | None) -> None:
+    if key is not None:  # The message must not show it.
+        raise NotImplementedError(f"{owner}: encryption is not implemented. Leave the key out.")
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
