@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 from cellnet import _messages
 from cellnet._messages import CellnetWarning as CellnetWarning
 
-_ROOMS = ("amp", "boost", "common", "communication", "compiler", "context", "dataset", "models", "nn", "ops", "train")
+_ROOMS = (
+    "amp", "boost", "common", "communication", "compiler", "context", "dataset", "models", "nn", "ops", "parallel",
+    "train",
+)  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,191 @@
+"""Handing each rank its part of a dataset that only one rank has."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from cellnet import _checks, _messages
+from cellnet.common import Tensor, get_seed
+from cellnet.dataset import _loading, _random, _rows, _stores
+from cellnet.dataset._dataset import Dataset, Source
+from cellnet.dataset._stages import Epoch, Stage
+from cellnet.dataset.samplers import _Sampler
+from cellnet.parallel._communicator import Communicator, checked
+
+_PROBED_ROWS = 16
+
+
+def scatter_dataset(
+    dataset: Any,
+    comm: Communicator,
+    root: int = 0,
+    shuffle: bool = False,
+    seed: int | None = None,
+    force_equal_length: bool = True,
+) -> Any:
+    """This rank's shard of the `dataset` of `root`, as a sequence in memory. Every rank calls it.
+
+    `root` reads each item and sends each rank only its own, so apply random transforms to the shard, afterwards.
+
+    Args:
+        dataset: A sequence, a torch ``Dataset`` with a length, or a cellnet dataset, whose shard is such a dataset too.
+            The other ranks may pass None. Only the root's `shuffle`, `seed` and `force_equal_length` count.
+        shuffle: Deal the items out in the order of ``numpy.random.RandomState(seed).permutation``.
+        seed: By default that of `set_seed`, or else a new one.
+        force_equal_length: Give all ranks equally many items, so that they take the same number of steps. Neighbours
+            then share an item, which `Model.eval` counts once.
+    """
+    owner = "scatter_dataset"
+    checked(owner, comm)
+    _checks.flag(owner, "shuffle", shuffle)
+    _checks.flag(owner, "force_equal_length", force_equal_length)
+    seed = get_seed() if seed is None else _checks.integer(owner, "seed", seed, minimum=0)
+    parcels = None
+    if comm.rank == root:
+        count, pick = _read_pipeline(dataset) if isinstance(dataset, Dataset) else _read_sequence(dataset)
+        if count == 0:
+            raise ValueError(f"{owner}: the dataset of rank {root}, the root, is empty.")
+        generator = np.random.RandomState(None if seed is None else seed % 2**32)
+        order = generator.permutation(count) if shuffle else np.arange(count)
+        parcels = _Parcels(order, pick, list(_spans(count, comm.size, force_equal_length)))
+    items, padding = comm.scatter(parcels, root)
+    return _DatasetShard(items, padding, comm.rank) if isinstance(items, _Table) else _Shard(items, padding)
+
+
+def _spans(count: int, ranks: int, equal: bool) -> Iterator[tuple[int, int, int]]:
+    """For each rank: where its items begin and end, and how many of the last ones belong to a later rank."""
+    size, longer = divmod(count, ranks)
+    for rank in range(ranks):
+        if equal:
+            start = count * rank // ranks
+            stop = start + size + bool(longer)
+            yield start, stop, stop - count * (rank + 1) // ranks
+        else:
+            start = size * rank + min(rank, longer)
+            yield start, start + size + (rank < longer), 0
+
+
+class _Parcels:
+    """Each rank's items and padding. They are read when they are asked for, so the root holds one shard at a time."""
+
+    def __init__(self, order: np.ndarray, pick: Callable[[np.ndarray], Any], spans: list[tuple[int, int, int]]) -> None:
+        self._order, self._pick, self._spans = order, pick, spans
+
+    def __len__(self) -> int:
+        return len(self._spans)
+
+    def __getitem__(self, rank: int) -> tuple[Any, int]:
+        start, stop, padding = self._spans[rank]
+        return self._pick(self._order[start:stop]), padding
+
+
+class _Shard(Sequence[Any]):
+    """One rank's items."""
+
+    def __init__(self, items: list[Any], padding: int) -> None:
+        self._items = items
+        #: How many of the last items a later rank holds too. An evaluation leaves them out.
+        self._padding = padding
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._items[index]
+
+    def __repr__(self) -> str:
+        return f"Shard of {len(self)} items"
+
+
+def _read_sequence(dataset: Any) -> tuple[int, Callable[[np.ndarray], list[Any]]]:
+    if not _stores.is_indexed(dataset) or isinstance(dataset, str | bytes | Mapping):
+        raise TypeError(
+            "scatter_dataset: the root must pass a sequence, a torch Dataset with a length or a cellnet dataset, but "
+            f"got {type(dataset).__name__}."
+        )
+    if type(dataset) is tuple and dataset and all(isinstance(x, np.ndarray | Tensor | torch.Tensor) for x in dataset):
+        raise TypeError(
+            "scatter_dataset: a tuple of arrays may be columns or samples. For columns pass "
+            "NumpySlicesDataset(arrays) or list(zip(*arrays)), and for samples list(arrays)."
+        )
+
+    def pick(indices: np.ndarray) -> list[Any]:
+        states = [(generator, generator.get()) for generator in _random._globals()]
+        items = [dataset[index] for index in indices.tolist()]
+        if any(generator.moved_from(state) for generator, state in states):
+            _warn_of_fixed_draws()
+        return items
+
+    return len(dataset), pick
+
+
+class _Table(NamedTuple):
+    """Rows of a cellnet dataset."""
+
+    names: tuple[str, ...]
+    columns: list[_rows.Column]
+    shuffled: bool
+    classes: dict[str, int]
+
+
+def _read_pipeline(dataset: Dataset) -> tuple[int, Callable[[np.ndarray], _Table]]:
+    stage, facts = dataset._stage, dataset._stage.facts
+    if facts.sharded or facts.endless:
+        cause = "is sharded already. Scatter the whole" if facts.sharded else "repeats for ever. Repeat the shard"
+        raise ValueError(f"scatter_dataset: this dataset {cause} instead.")
+
+    rows = _rows.joined(list(_loading.chunks(stage, stage.epoch(0))))
+    if facts.indexed and len(rows) and _first_rows(stage, 0) != _first_rows(stage, 1):
+        _warn_of_fixed_draws()
+    # An indexed source's sampler counts among the shuffles even if it keeps the order.
+    shuffled = facts.shuffled or facts.shuffles > facts.indexed
+
+    def pick(indices: np.ndarray) -> _Table:
+        return _Table(facts.names, rows.pick(indices).columns, shuffled, dataset.get_class_indexing())
+
+    return len(rows), pick
+
+
+def _first_rows(stage: Stage, epoch: int) -> list[bytes]:
+    """The first rows in the stored order, which only random transforms can change from epoch to epoch."""
+    read = stage.open(replace(stage.epoch(epoch), fixed_order=False))
+    rows = read(np.arange(min(stage.length(), _PROBED_ROWS)))
+    return [np.asarray(cell).tobytes() for column in rows.columns for cell in column]
+
+
+def _warn_of_fixed_draws() -> None:
+    _messages.warn(
+        "scatter_dataset reads each item once, so this dataset's random transforms would be the same in every epoch. "
+        "Scatter it without them, and apply them to the shard."
+    )
+
+
+class _ShardStore(_stores.Arrays):
+    def __init__(self, table: _Table, padding: int, rank: int) -> None:
+        super().__init__(table.names, table.columns, None)
+        self.facts, self._padding, self._rank = replace(self.facts, sharded=True), padding, rank
+
+    def size(self, once: bool = False) -> int:
+        return super().size() - (self._padding if once else 0)
+
+    def open(self, epoch: Epoch) -> _rows.Reader:
+        # Each rank has other samples under the same indices, and they need draws of their own.
+        return super().open(replace(epoch, seed=_random.key_of(epoch.seed, self._rank)))
+
+
+class _DatasetShard(Source):
+    """One rank's rows of a cellnet dataset. It is shuffled in each epoch if that dataset was."""
+
+    def __init__(self, table: _Table, padding: int, rank: int) -> None:
+        super().__init__(_ShardStore(table, padding, rank), _Sampler(table.shuffled, None))
+        self._table, self._padding = table, padding
+
+    def __getitem__(self, index: int) -> tuple[np.ndarray, ...]:
+        """A row, by its place in the stored order."""
+        return tuple(np.array(column[index]) for column in self._table.columns)
+
+    def get_class_indexing(self) -> dict[str, int]:
+        return dict(self._table.classes)
