@@ -1,6 +1,7 @@
-"""AdaMax, ASGD and Rprop."""
+"""AdaFactor, AdaMax, ASGD and Rprop."""
 
 from tests.conformance.cases_optimizers import _grouped, _train, _weights
+from tests.conformance.harness import randn
 
 VARIANTS = {
     "AdaMax": {"beta2": 0.5, "eps": 0.01, "loss_scale": 4.0},
@@ -13,5 +14,22 @@ def _variant(name, arguments):
     return lambda ms: _train(ms, getattr(ms.nn, name)(_weights(ms), weight_decay=0.1, **arguments))
 
 
+def _adafactor(arguments):
+    def case(ms):
+        weights = [*_weights(ms), ms.Parameter(randn(ms, 2, 3, 4), "kernel")]
+        state = _train(ms, ms.nn.AdaFactor(weights, **arguments))
+        # With no first moment, each keeps placeholders of its own kind.
+        return state if arguments.get("beta1", 1) else [weight.asnumpy() for weight in weights]
+
+    return case
+
+
 CASES = {name: _variant(name, arguments) for name, arguments in VARIANTS.items()}
 CASES |= {f"{name} with groups": _grouped(name, {}) for name in VARIANTS}
+CASES |= {
+    "AdaFactor": _adafactor({}),
+    "AdaFactor with warmup": _adafactor({"warmup_init": True, "clip_threshold": 0.5, "decay_rate": 0.5}),
+    "AdaFactor with decay": _adafactor({"weight_decay": 0.5}),
+    "AdaFactor with a list": _adafactor({"learning_rate": [0.1, 0.2, 0.3], "relative_step": False}),
+    "AdaFactor with a rate": _adafactor({"learning_rate": 0.1, "relative_step": False, "beta1": 0}),
+}

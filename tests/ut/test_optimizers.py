@@ -23,6 +23,10 @@ OPTIMIZERS = {
     "AdamWeightDecay": nn.AdamWeightDecay,
     "RMSProp": nn.RMSProp,
     "Adagrad": nn.Adagrad,
+    "AdaFactor": functools.partial(nn.AdaFactor, relative_step=False, scale_parameter=False),
+    "AdaMax": nn.AdaMax,
+    "ASGD": nn.ASGD,
+    "Rprop": nn.Rprop,
     "Lamb": nn.Lamb,
     "LARS": lars,
 }
@@ -120,8 +124,9 @@ def test_a_list_gives_each_step_its_rate_and_then_keeps_the_last(make):
     np.testing.assert_array_equal(train(make(weights(), learning_rate=[0.3, 0.1])), train(by_hand, GRADIENTS[1:]))
 
 
-@every_optimizer
-def test_decay_skips_gamma_and_beta_only_without_groups(make):
+@pytest.mark.parametrize("name", [name for name in OPTIMIZERS if name != "AdaFactor"])
+def test_decay_skips_gamma_and_beta_only_without_groups(name):
+    make = OPTIMIZERS[name]
     plain = train(make(weights(), learning_rate=0.1))[0]
     decayed, gamma, beta = train(make(weights("w", "bn.gamma", "bn.beta"), learning_rate=0.1, weight_decay=0.5))
     grouped = train(make([{"params": weights("bn.gamma")}], learning_rate=0.1, weight_decay=0.5))[0]
@@ -129,7 +134,7 @@ def test_decay_skips_gamma_and_beta_only_without_groups(make):
     assert not np.allclose(decayed, plain)
 
 
-@pytest.mark.parametrize("name", ["Momentum", "SGD", "Adam", "RMSProp", "Adagrad", "LARS"])
+@pytest.mark.parametrize("name", ["Momentum", "SGD", "Adam", "RMSProp", "Adagrad", "AdaFactor", "AdaMax", "LARS"])
 def test_the_loss_scale_divides_the_gradients_and_not_the_decay(name):
     make = functools.partial(OPTIMIZERS[name], learning_rate=0.1, weight_decay=0.1)
     scaled = train(make(weights(), loss_scale=64.0), [64 * value for value in GRADIENTS])
@@ -175,6 +180,7 @@ def test_a_zero_gradient_leaves_a_float16_weight_as_it_is(make):
         (lambda: nn.SGD(weights(), nesterov=True), ValueError, "nesterov needs a momentum"),
         (lambda: nn.SGD(weights())(()), ValueError, "1 Parameters but got 0 gradients"),
         (lambda: nn.SGD(weights())((Tensor([1.0]),)), ValueError, r"gradient of shape \(1,\) for 'w'"),
+        (lambda: nn.AdaFactor(weights(), 0.1), ValueError, "either relative_step=True, or a learning_rate"),
         (lambda: nn.LARS(weights()), TypeError, "wraps an optimizer"),
         (lambda: nn.WarmUpLR(0.1, 0), ValueError, "warmup_steps must be at least 1"),
         (lambda: nn.piecewise_constant_lr([5, 2], [0.1, 0.1]), ValueError, "milestone must be at least 5"),

@@ -3,8 +3,22 @@
 from typing import TYPE_CHECKING
 
 from cellnet import _messages
-from cellnet.nn.optim import ada_grad, adam, adamax, asgd, lamb, lars, momentum, optimizer, rmsprop, rprop, sgd
+from cellnet.nn.optim import (
+    ada_grad,
+    adafactor,
+    adam,
+    adamax,
+    asgd,
+    lamb,
+    lars,
+    momentum,
+    optimizer,
+    rmsprop,
+    rprop,
+    sgd,
+)
 from cellnet.nn.optim.ada_grad import *  # noqa: F403
+from cellnet.nn.optim.adafactor import *  # noqa: F403
 from cellnet.nn.optim.adam import *  # noqa: F403
 from cellnet.nn.optim.adamax import *  # noqa: F403
 from cellnet.nn.optim.asgd import *  # noqa: F403
@@ -19,7 +33,7 @@ from cellnet.nn.optim.sgd import *  # noqa: F403
 if not TYPE_CHECKING:  # Type checkers follow the star imports, but not a computed list.
     __all__ = [
         name
-        for module in (ada_grad, adam, adamax, asgd, lamb, lars, momentum, optimizer, rmsprop, rprop, sgd)
+        for module in (ada_grad, adafactor, adam, adamax, asgd, lamb, lars, momentum, optimizer, rmsprop, rprop, sgd)
         for name in module.__all__
     ]
     __getattr__ = _messages.explain_lacking(__name__)

@@ -20,7 +20,7 @@ def where(condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
     return _wrap(torch.where(condition._data, chosen._data, other._data))
 
 
-def running_mean(state: Parameter, value: Tensor, keep: float) -> Tensor:
+def running_mean(state: Parameter, value: Tensor, keep: float | Tensor) -> Tensor:
     """Move `state` toward `value`, and return the result before it is rounded to the state's dtype."""
     mean = keep * widened(state) + (1 - keep) * value
     state.set_data(mean)

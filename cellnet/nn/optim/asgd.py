@@ -1,6 +1,6 @@
 """Averaged stochastic gradient descent."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from cellnet import _checks
@@ -42,5 +42,13 @@ class ASGD(Optimizer):
         rate = where(t == 1, lr, eta)
         weight.set_data(weight * (1 - self.lambd * rate) - rate * grad)
         ax.set_data(where(mu == 1, weight, ax + (weight - ax) * mu))
-        eta.set_data(lr / (1 + self.lambd * lr * t) ** self.alpha)
-        mu.set_data(1 / (t - self.t0).clip(1, None))
+
+    def construct(self, gradients: Sequence[Tensor]) -> bool:
+        rates = self._rates()
+        super().construct(gradients)
+        # A frozen weight's too, so that it starts from the present rate when it is unfrozen.
+        t = self.global_step.astype(float32).reshape(())
+        for lr, mu, eta in zip(rates, self.mu, self.eta, strict=True):
+            eta.set_data(lr / (1 + self.lambd * lr * t) ** self.alpha)
+            mu.set_data(1 / (t - self.t0).clip(1, None))
+        return True
