@@ -1,46 +1,55 @@
-"""A check of class labels that runs inside a graph, where an index out of range would wrap or crash."""
+"""A check of labels and ids that runs inside a graph, where an index out of range would wrap or crash."""
 
 import torch
 
 from cellnet import _torch_private
+from cellnet.common.tensor import _wrap
 
 _library = torch.library.Library("cellnet", "FRAGMENT")
-_library.define("checked_labels(Tensor labels, int classes, str owner, int? ignored) -> Tensor")
+_library.define("in_range(Tensor values, int count, str got, str advice, int? ignored) -> Tensor")
 
 
-def _checked_labels(labels: torch.Tensor, classes: int, owner: str, ignored: int | None) -> torch.Tensor:
-    result = labels.to(torch.int64, memory_format=torch.contiguous_format, copy=True)
-    values = result.numpy().reshape(-1)
+def _in_range(values: torch.Tensor, count: int, got: str, advice: str, ignored: int | None) -> torch.Tensor:
+    result = values.to(torch.int64, memory_format=torch.contiguous_format, copy=True)
+    flat = result.numpy().reshape(-1)
     if ignored is not None:
-        values = values[values != ignored]
-    # As unsigned numbers, the negative labels are the largest.
-    if values.size and values.view("uint64").max() >= classes:
-        bad = values[(values < 0) | (values >= classes)][0]
-        raise ValueError(
-            f"{owner} got the label {bad}, but the logits have {classes} classes. "
-            f"Labels must be from 0 to {classes - 1}, or the last layer needs more outputs."
-        )
+        flat = flat[flat != ignored]
+    # As unsigned numbers, the negative values are the largest.
+    if flat.size and flat.view("uint64").max() >= count:
+        raise ValueError(f"{got} {flat[(flat < 0) | (flat >= count)][0]}{advice}")
     return result
 
 
-def _like_labels(labels: torch.Tensor, classes: int, owner: str, ignored: int | None) -> torch.Tensor:
-    return labels.new_empty(labels.shape, dtype=torch.int64)
+def _like(values: torch.Tensor, count: int, got: str, advice: str, ignored: int | None) -> torch.Tensor:
+    return values.new_empty(values.shape, dtype=torch.int64)
 
 
-_library.impl("checked_labels", _checked_labels, "CPU")
-torch.library.register_fake("cellnet::checked_labels", _like_labels, lib=_library)
+_library.impl("in_range", _in_range, "CPU")
+torch.library.register_fake("cellnet::in_range", _like, lib=_library)
+
+
+def in_range(values: torch.Tensor, count: int, got: str, advice: str, ignored: int | None = None) -> torch.Tensor:
+    """`values` as int64. One that is neither from 0 to ``count - 1`` nor `ignored` is an error, before any use.
+
+    The message is `got`, the value and `advice`.
+    """
+    if values.is_cpu:
+        return torch.ops.cellnet.in_range(values, count, got, advice, ignored)
+    # Reading the values back would stall the GPU, and a CUDA graph cannot do it at all.
+    values = values.long()
+    valid = (values >= 0) & (values < count)
+    if ignored is not None:
+        valid |= values == ignored
+    _torch_private.assert_on_device(valid.all(), f"{got} out of range{advice}")
+    return values
 
 
 def checked(labels: torch.Tensor, classes: int, owner: str, ignored: int | None = None) -> torch.Tensor:
-    """`labels` as int64. One that is neither a class nor `ignored` is an error, before anything uses it."""
+    """`in_range` for the labels of a loss."""
     if labels.is_floating_point():
-        raise TypeError(f"{owner} needs integer labels, but got {labels.dtype}. Cast them with astype(int32).")
-    if labels.is_cpu:
-        return torch.ops.cellnet.checked_labels(labels, classes, owner, ignored)
-    # Reading the labels back would stall the GPU, and a CUDA graph cannot do it at all.
-    labels = labels.long()
-    valid = (labels >= 0) & (labels < classes)
-    if ignored is not None:
-        valid |= labels == ignored
-    _torch_private.assert_on_device(valid.all(), f"{owner} got a label that is not from 0 to {classes - 1}")
-    return labels
+        raise TypeError(f"{owner} needs integer labels, but got {_wrap(labels).dtype}. Cast them with astype(int32).")
+    advice = (
+        f", but the logits have {classes} classes. "
+        f"Labels must be from 0 to {classes - 1}, or the last layer needs more outputs."
+    )
+    return in_range(labels, classes, f"{owner} got the label", advice, ignored)

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-import torch
 import torch.nn.functional as F
 
-from cellnet import _checks, _torch_private
+from cellnet import _checks
 from cellnet.common import Tensor, float32
 from cellnet.common.tensor import _unwrap, _wrap
 from cellnet.nn.cell import Cell
 from cellnet.nn.layer import _weights
+from cellnet.ops import _labels
 
 __all__ = ["Embedding"]
 
@@ -48,29 +48,11 @@ class Embedding(Cell):
         data = _unwrap(ids)
         if data.is_floating_point():
             raise TypeError(f"{self._describe()} needs integer ids, but got {_wrap(data).dtype}. Use astype(int32).")
-        checked = torch.ops.cellnet.checked_ids(data, self.embedding_table.shape[0], self._describe())
+        count = self.embedding_table.shape[0]
+        advice = f". Ids must be from 0 to {count - 1}, or the layer needs a larger vocab_size."
+        checked = _labels.in_range(data, count, f"{self._describe()} got the id", advice)
         rows = F.embedding(checked, self.embedding_table._data)
         return _wrap(rows if self._compute_dtype is None else rows.to(self._compute_dtype._torch))
 
     def extend_repr(self) -> str:
         return f"vocab_size={self.vocab_size}, embedding_size={self.embedding_size}"
-
-
-def _checked_ids(ids: torch.Tensor, rows: int, owner: str) -> torch.Tensor:
-    """`ids` as int64. It is opaque to the compiler, whose code would wrap a negative id and crash at a large one."""
-    ids = ids.to(torch.int64, memory_format=torch.contiguous_format, copy=True)
-    outside = (ids < 0) | (ids >= rows)
-    rule = f"Ids must be from 0 to {rows - 1}, or the layer needs a larger vocab_size."
-    if not ids.is_cpu:
-        _torch_private.assert_on_device(~outside.any(), f"{owner} got an id that is out of range. {rule}")
-    elif outside.any():
-        raise ValueError(f"{owner} got the id {ids[outside][0].item()}. {rule}")
-    return ids
-
-
-_library = torch.library.Library("cellnet", "FRAGMENT")
-_library.define("checked_ids(Tensor ids, int rows, str owner) -> Tensor")
-_library.impl("checked_ids", _checked_ids, "CompositeExplicitAutograd")
-torch.library.register_fake(
-    "cellnet::checked_ids", lambda ids, rows, owner: ids.new_empty(ids.shape, dtype=torch.int64), lib=_library
-)
