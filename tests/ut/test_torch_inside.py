@@ -197,3 +197,15 @@ def test_a_deep_copy_has_a_module_of_its_own(each_mode):
 def test_an_autograd_function_gives_its_own_gradient(function, each_mode):
     value, slope = cellnet.value_and_grad(Holder(function))(Tensor([1.25, 2.75]))
     assert (value.tolist(), slope.tolist()) == ([1, 3], [2.5, 5.5])
+
+
+def test_a_module_in_a_container_is_named_and_trained(each_mode):
+    linear = torch.nn.Linear(1, 1, bias=False)
+    torch.nn.init.ones_(linear.weight)
+    net = nn.SequentialCell(torch.nn.ReLU(), linear)
+    nn.TrainOneStepCell(net, nn.SGD(net.trainable_params(), 0.25))(Tensor([[2.0]]))
+    assert (list(net.parameters_dict()), linear.weight.item()) == (["1.weight"], 0.5)
+    cells = nn.CellList([torch.nn.Linear(1, 1, bias=False)])
+    cells.insert(0, torch.nn.PReLU())
+    cells.append(torch.nn.PReLU())
+    assert list(cells.parameters_dict()) == ["0.weight", "1.weight", "2.weight"]

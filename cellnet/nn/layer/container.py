@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
+from cellnet.nn._torch_module import adapt
 from cellnet.nn.cell import Cell
 
 __all__ = ["CellList", "SequentialCell"]
@@ -57,15 +58,17 @@ class _Sequence(Cell):
             self._set(str(position) if self._numbered else name, cell, prefix)
 
     def _set(self, name: str, cell: Cell, prefix: str | None = None) -> None:
-        self._check(name, cell)
+        cell = self._checked(name, cell)
         prefix = self._prefix() if prefix is None else prefix
         setattr(self, name, cell)
         if self._auto_prefix:
             cell.update_parameters_name(f"{prefix}{name}.")
 
-    def _check(self, name: str, cell: Any) -> None:
+    def _checked(self, name: str, cell: Any) -> Cell:
+        cell = adapt(cell)
         if not isinstance(cell, Cell):
             raise TypeError(f"{type(self).__name__} holds Cells, but member {name} is {cell!r}.")
+        return cell
 
     def _prefix(self) -> str:
         """The path from the outermost Cell to here, which a member added later needs in its Parameters' names."""
@@ -103,9 +106,8 @@ class CellList(_Sequence):
 
     def insert(self, index: int, cell: Cell) -> None:
         """Add `cell` before the member at `index`."""
-        self._check(str(index), cell)
         members = list(self._cells.items())
-        members.insert(index, (str(index), cell))
+        members.insert(index, (str(index), self._checked(str(index), cell)))
         self._replace(members)
 
     def __iadd__(self, cells: Iterable[Cell]) -> Self:
