@@ -213,14 +213,22 @@ def _mask(owner: str, value: Any) -> torch.Tensor:
     return mask
 
 
+def _factors(left: Any, right: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    """A trace would let two dtypes through, and fail only when its graph runs."""
+    a, b = wrap(unwrap(left)), wrap(unwrap(right))
+    if a.dtype is not b.dtype:
+        raise TypeError(f"A matrix product needs one dtype, but got {a.dtype} and {b.dtype}. Cast one with astype.")
+    return a._data, b._data
+
+
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """``input @ other``."""
-    return wrap(unwrap(input) @ unwrap(other))
+    return wrap(torch.matmul(*_factors(input, other)))
 
 
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     """The product of two matrices."""
-    return wrap(unwrap(input).mm(unwrap(mat2)))
+    return wrap(torch.mm(*_factors(input, mat2)))
 
 
 def bmm(input_x: Tensor, mat2: Tensor) -> Tensor:

@@ -13,10 +13,11 @@ from cellnet.common.tensor import _wrap
 from cellnet.compiler._arguments import map_leaves
 from cellnet.compiler._reach import Opaque
 
+_CONVERSIONS = frozenset({"to", "float", "double"})
 # These describe a Parameter, read it out, convert it themselves, or write to it with no underscore in their name.
 _EXACT = frozenset(
     {"__get__", "__set__", "__setitem__", "__len__", "numel", "dim", "size", "stride", "is_floating_point", "detach"}
-    | {"to", "float", "double", "batch_norm", "instance_norm"}
+    | {*_CONVERSIONS, "batch_norm", "instance_norm"}
 )
 _GET_DTYPE = inspect.getattr_static(torch.Tensor, "dtype").__get__
 
@@ -63,7 +64,9 @@ class _CastOnUse(TorchFunctionMode):
         writes = name.endswith("_") and not name.endswith("__")
         if _running.cast is self and not writes and name not in _EXACT:
             args, kwargs = map_leaves(self._cast, (args, kwargs))
-        return func(*args, **kwargs or {})
+        result = func(*args, **kwargs or {})
+        # A conversion to the dtype that a Parameter already has gives that very tensor, which would be cast on use.
+        return result.view_as(result) if name in _CONVERSIONS and id(result) in self._tensor_ids else result
 
     def _cast(self, leaf: Any) -> Any:
         return leaf.to(self._dtype) if id(leaf) in self._tensor_ids else leaf

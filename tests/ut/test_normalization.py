@@ -81,3 +81,15 @@ def test_with_no_momentum_the_statistics_are_numpys(batch, channels, exponent):
     norm(x)
     np.testing.assert_allclose(norm.moving_mean.asnumpy(), x.mean((0, 2, 3)), atol=1e-6 * 10.0**exponent)
     np.testing.assert_allclose(norm.moving_variance.asnumpy(), x.var((0, 2, 3), ddof=1), rtol=1e-4)
+
+
+@pytest.mark.parametrize(("base", "arguments"), [(nn.LayerNorm, [(2,)]), (nn.GroupNorm, [1, 2]), (nn.BatchNorm1d, [2])])
+def test_a_subclass_with_its_own_construct_works_under_to_float(base, arguments, each_mode):
+    class Doubled(base):
+        def construct(self, x):
+            return super().construct(x) * 2
+
+    layer = Doubled(*arguments).set_train().to_float(cellnet.float16)
+    output, gradient = cellnet.value_and_grad(layer, None, layer.beta)(Tensor([[1.0, 3.0], [3.0, 1.0]]))
+    assert (output.dtype, output.tolist()) == (cellnet.float16, [[-2, 2], [2, -2]])
+    assert (gradient.dtype, gradient.tolist()) == (cellnet.float32, [4, 4])

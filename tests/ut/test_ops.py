@@ -178,3 +178,12 @@ def test_import_of_a_name_that_cellnet_lacks_is_explained():
 def test_import_from_an_inner_package_is_explained_too(path):
     with pytest.raises(ImportError, match=f"cellnet lacks {path}.Nothing"):
         exec(f"from cellnet.{path} import Nothing")
+
+
+def test_a_matrix_product_of_two_dtypes_names_both_and_the_cell(each_mode):
+    class Product(cellnet.nn.Cell):
+        def construct(self, x):
+            return ops.MatMul()(x, x.half())
+
+    with pytest.raises(TypeError, match=r"Float32 and Float16.*\nIn Product, at .*test_ops\.py"):
+        Product()(Tensor([[1.0]]))
