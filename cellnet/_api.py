@@ -1,5 +1,6 @@
 """The names that the top-level package offers."""
 
+from cellnet._hints import COMPATIBLE, LAX, STRICT, JitConfig, jit_class, lazy_inline, mutable
 from cellnet.common import Parameter, ParameterTuple, Tensor, dtype, get_seed, set_seed
 from cellnet.common.dtype import (
     bfloat16,
@@ -36,15 +37,19 @@ from cellnet.context import (
     set_device,
     set_ps_context,
 )
-from cellnet.ops import grad, jvp, value_and_grad, vjp, vmap
+from cellnet.ops import constexpr, grad, jvp, value_and_grad, vjp, vmap
 from cellnet.train import DynamicLossScaleManager, FixedLossScaleManager, LossScaleManager
 from cellnet.train.serialization import load_checkpoint, load_param_into_net, save_checkpoint
 
 __all__ = [
+    "COMPATIBLE",
     "GRAPH_MODE",
+    "LAX",
     "PYNATIVE_MODE",
+    "STRICT",
     "DynamicLossScaleManager",
     "FixedLossScaleManager",
+    "JitConfig",
     "LossScaleManager",
     "ParallelMode",
     "Parameter",
@@ -52,6 +57,7 @@ __all__ = [
     "Tensor",
     "bfloat16",
     "bool_",
+    "constexpr",
     "double",
     "dtype",
     "dtype_to_nptype",
@@ -68,10 +74,13 @@ __all__ = [
     "int32",
     "int64",
     "jit",
+    "jit_class",
     "jvp",
+    "lazy_inline",
     "load_checkpoint",
     "load_param_into_net",
     "ms_function",
+    "mutable",
     "pytype_to_dtype",
     "reset_auto_parallel_context",
     "save_checkpoint",

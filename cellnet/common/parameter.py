@@ -1,13 +1,14 @@
 """Parameters: named tensors that training updates in place."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 
 from cellnet import _checks
-from cellnet.common import _indexing, _tracing
+from cellnet.common import _hooks, _indexing, _tracing
+from cellnet.common._hooks import Hook, HookHandle
 from cellnet.common.initializer import initializer
 from cellnet.common.tensor import Tensor, _unwrap, _wrap
 
@@ -31,6 +32,7 @@ class Parameter(Tensor):
 
     # `_data` is `_storage` itself, except while a gradient with respect to this Parameter is being taken.
     __slots__ = ("__dict__", "_storage")
+    _hooks: tuple[Hook, ...] = ()
 
     def __init__(
         self,
@@ -65,6 +67,10 @@ class Parameter(Tensor):
             )
         self._storage.copy_(value.detach().reshape(self._storage.shape))
         return self
+
+    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
+        """Call `hook` with this Parameter's gradient whenever one is taken. It may return another, of any shape."""
+        return _hooks.register(self, Hook("gradient", hook))
 
     def __setitem__(self, index: Any, value: Any) -> None:
         constant = value._data.detach() if isinstance(value, Tensor) else value

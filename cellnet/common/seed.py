@@ -12,7 +12,7 @@ from cellnet import _checks, _launcher
 __all__ = ["get_seed", "set_seed"]
 
 _seed: int | None = None
-_generator = np.random.default_rng()
+_generator: np.random.Generator | None = None
 
 
 def set_seed(seed: int) -> None:
@@ -36,7 +36,8 @@ def get_seed() -> int | None:
 
 
 def _weight_generator() -> np.random.Generator:
-    return _generator
+    # Many programs seed NumPy alone, and so get the same weights in every run of MindSpore.
+    return _generator or np.random.default_rng(np.random.randint(2**32, size=2))
 
 
 @contextmanager

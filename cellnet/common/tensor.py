@@ -4,14 +4,14 @@ It is no subclass, because MindSpore's ``size``, ``max`` and ``std`` mean someth
 """
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
 from cellnet import _checks, _messages, _old_spellings
-from cellnet.common import _indexing, _tracing
+from cellnet.common import _hooks, _indexing, _tracing
 from cellnet.common._convert import adopt, copy_to_torch
 from cellnet.common._methods import Methods
 from cellnet.common._wrapping import Axes as Axes
@@ -149,6 +149,18 @@ class Tensor(Methods):
 
         def __getattr__(self, name):
             raise _messages.lacking("Tensor", name, type(self))
+
+    def register_hook(self, hook: Callable[["Tensor"], "Tensor | None"]) -> _hooks.HookHandle:
+        """Call `hook` with this tensor's gradient, in the gradient that is being taken. It may return another."""
+        _hooks.check(hook)
+        if _hooks.is_tracked(self):
+            return _hooks.watch(self, hook)
+        if not _tracing.state.inline:
+            _messages.warn(
+                "This hook will not be called, since no gradient is being taken. Register it inside the function "
+                "that is differentiated, or on a Parameter."
+            )
+        return _hooks.HookHandle(lambda: None)
 
     # Reading values
 

@@ -5,13 +5,14 @@ import sys
 from typing import TYPE_CHECKING
 
 from cellnet import _messages
-from cellnet.nn import cell, dynamic_lr, layer, learning_rate_schedule, loss, optim, wrap
+from cellnet.nn import cell, dynamic_lr, layer, learning_rate_schedule, loss, optim, utils, wrap
 from cellnet.nn.cell import *  # noqa: F403
 from cellnet.nn.dynamic_lr import *  # noqa: F403
 from cellnet.nn.layer import *  # noqa: F403
 from cellnet.nn.learning_rate_schedule import *  # noqa: F403
 from cellnet.nn.loss import *  # type: ignore[no-redef]  # noqa: F403
 from cellnet.nn.optim import *  # noqa: F403
+from cellnet.nn.utils import *  # noqa: F403
 from cellnet.nn.wrap import *  # noqa: F403
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ else:  # Type checkers follow the star imports, but not a computed list.
         *layer.__all__,
         *loss.__all__,
         *optim.__all__,
+        *utils.__all__,
         *wrap.__all__,
         *_METRICS,
     ]

@@ -6,11 +6,12 @@ from typing import Any
 import torch
 
 from cellnet.common import Tensor, _tracing
+from cellnet.common._hooks import is_tracked
 from cellnet.common.tensor import _wrap
 from cellnet.compiler._arguments import leaves, map_leaves
 
 
-def call(cell: Any, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call(cell: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """``forward(*args)``, differentiated by ``cell.bprop``."""
     if kwargs:
         raise TypeError(f"{cell._describe()} has a bprop, so pass {', '.join(kwargs)} by position.")
@@ -24,7 +25,7 @@ class _Rule:
         self.cell, self.forward, self.args = cell, forward, args
         self.weights = tuple(getattr(cell, "internal_params", None) or ())
         self.result: Any = None
-        self._tracked = {id(leaf) for leaf in leaves((args, self.weights)) if _is_tracked(leaf)}
+        self._tracked = {id(leaf) for leaf in leaves((args, self.weights)) if is_tracked(leaf)}
 
     def gradients(self, saved: tuple[torch.Tensor, ...], douts: tuple[torch.Tensor, ...]) -> list[torch.Tensor | None]:
         """One for each tensor in the arguments, then one for each weight."""
@@ -67,10 +68,6 @@ class _Function(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *douts: torch.Tensor) -> Any:
         return None, *ctx.rule.gradients(ctx.saved_tensors, douts)
-
-
-def _is_tracked(value: Any) -> bool:
-    return isinstance(value, Tensor) and value._data.requires_grad
 
 
 def _checked(name: str, value: Tensor, gradient: Any) -> torch.Tensor | None:

@@ -17,7 +17,7 @@ from cellnet.compiler._arguments import map_leaves
 _Memory = tuple[Parameter, torch.Tensor, torch.Tensor]
 
 
-def call(cell: Any, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call(cell: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """``forward(*args, **kwargs)``, where `forward` is the computation of `cell`."""
     from torch.utils.checkpoint import checkpoint
 

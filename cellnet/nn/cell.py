@@ -1,5 +1,6 @@
 """The Cell: a piece of a network, with its Parameters and its child Cells."""
 
+import functools
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -7,16 +8,32 @@ from typing import Any, Self
 import torch
 
 from cellnet import _checks, _messages, context
-from cellnet.common import Parameter, ParameterTuple, Tensor, Type, _tracing, bfloat16, float16, float32
+from cellnet.common import Parameter, ParameterTuple, Tensor, Type, _hooks, _tracing, bfloat16, float16, float32
+from cellnet.common._hooks import Hook, HookHandle
 from cellnet.common.parameter import _UNNAMED
 from cellnet.compiler import _errors
 from cellnet.compiler._arguments import arrays_to_tensors, leaves
 from cellnet.compiler._jit import CACHES, Caches, cache_for
-from cellnet.nn import _bprop, _precision, _recompute
+from cellnet.nn import _bprop, _hooked, _precision, _recompute
 
 __all__ = ["Cell"]
 
 _PRECISION_FLAGS = {"fp16": float16, "bf16": bfloat16, "fp32": float32}
+
+
+class _Lacking:
+    """Stands for a method of MindSpore's Cell. A ``__getattr__`` would hide the errors of a program's properties."""
+
+    def __init__(self, advice: str) -> None:
+        self._advice = advice
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, cell: Any, owner: Any = None) -> Any:
+        if cell is None:
+            return self
+        raise AttributeError(f"cellnet lacks Cell.{self._name}. {self._advice}")
 
 
 class Cell:
@@ -36,6 +53,12 @@ class Cell:
     #: Set by `to_float`.
     _compute_dtype: Type | None = None
     _recomputed = False
+    _hooks: tuple[Hook, ...] = ()
+
+    state_dict = _Lacking("Use parameters_dict().")
+    load_state_dict = _Lacking("Use load_param_into_net(cell, values).")
+    register_buffer = _Lacking("Assign a Parameter with requires_grad=False.")
+    shard = _Lacking("It trains with data parallelism.")
 
     def __init__(self, auto_prefix: bool = True, flags: dict[str, Any] | None = None) -> None:
         vars(self).update({"_params": {}, "_cells": {}, CACHES: Caches()})
@@ -62,12 +85,13 @@ class Cell:
 
     def _run(self, *args: Any, **kwargs: Any) -> Any:
         try:
+            forward = self._forward
             if _tracing.state.differentiating and torch.is_grad_enabled():
                 if hasattr(self, "bprop"):
-                    return _bprop.call(self, self._forward, args, kwargs)
-                if self._recomputed:
-                    return _recompute.call(self, self._forward, args, kwargs)
-            return self._forward(*args, **kwargs)
+                    forward = functools.partial(_bprop.call, self, forward)
+                elif self._recomputed:
+                    forward = functools.partial(_recompute.call, self, forward)
+            return _hooked.call(self, forward, args, kwargs) if self._hooks else forward(*args, **kwargs)
         except Exception as error:
             _errors.locate(error)
             raise
@@ -246,6 +270,34 @@ class Cell:
         """The flags that have been added."""
         return dict(self._flags)
 
+    # Hooks. One that returns something other than None replaces the values that it is about.
+
+    def register_forward_pre_hook(
+        self, hook_fn: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> HookHandle:
+        """Call ``hook_fn(cell, args)`` before each call. `with_kwargs` adds ``kwargs``, to the result too."""
+        return _hooks.register(self, Hook("forward_pre", hook_fn, with_kwargs), prepend)
+
+    def register_forward_hook(
+        self,
+        hook_fn: Callable[..., Any],
+        *,
+        prepend: bool = False,
+        with_kwargs: bool = False,
+        always_call: bool = False,
+    ) -> HookHandle:
+        """Call ``hook_fn(cell, args, output)`` after each call. `with_kwargs` adds ``kwargs`` before the output."""
+        _checks.only("register_forward_hook", "always_call", always_call, False)
+        return _hooks.register(self, Hook("forward", hook_fn, with_kwargs), prepend)
+
+    def register_backward_pre_hook(self, hook_fn: Callable[..., Any]) -> HookHandle:
+        """Call ``hook_fn(cell, output_gradients)`` when the backward pass reaches this Cell."""
+        return _hooks.register(self, Hook("backward_pre", hook_fn))
+
+    def register_backward_hook(self, hook_fn: Callable[..., Any]) -> HookHandle:
+        """Call ``hook_fn(cell, input_gradients, output_gradients)``. An input that needs no gradient has None."""
+        return _hooks.register(self, Hook("backward", hook_fn))
+
     # Hints for MindSpore's compiler, which change no result
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
@@ -268,6 +320,9 @@ class Cell:
     def set_comm_fusion(self, fusion_type: int, recurse: bool = True) -> Self:
         """Do nothing: the gradient reducer chooses the buckets."""
         return self
+
+    def flatten_weights(self, fusion_size: int = 0) -> None:
+        """Do nothing: where the weights lie in memory is the compiler's business."""
 
     def set_broadcast_flag(self, mode: bool = True) -> Self:
         """Do nothing: data parallelism always starts from rank 0's Parameters."""

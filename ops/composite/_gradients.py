@@ -10,9 +10,10 @@ import torch
 
 from cellnet import _checks, _old_spellings, context
 from cellnet.common import Parameter, ParameterTuple, Tensor, _indexing, _tracing
+from cellnet.common._hooks import is_tracked, replaced
 from cellnet.common.parameter import _differentiable
 from cellnet.common.tensor import _unwrap, _wrap
-from cellnet.compiler._arguments import arrays_to_tensors, map_leaves
+from cellnet.compiler._arguments import arrays_to_tensors, leaves, map_leaves
 from cellnet.compiler._jit import cache_for
 
 __all__ = ["GradOperation", "grad", "value_and_grad", "vjp"]
@@ -94,6 +95,10 @@ class GradOperation:
         self.sens_param = _checks.flag("GradOperation", "sens_param", sens_param)
 
     def __call__(self, fn: Any, weights: Weights = None) -> Callable[..., Any]:
+        both = self._with_value(fn, weights)
+        return lambda *args, **kwargs: both(*args, **kwargs)[1]
+
+    def _with_value(self, fn: Any, weights: Weights) -> Callable[..., Any]:
         if not self.get_by_list:
             weights = None
         elif weights is None:
@@ -104,14 +109,14 @@ class GradOperation:
         def gradient(*args: Any, **kwargs: Any) -> Any:
             args = arrays_to_tensors((*args, kwargs.pop("sens")) if self.sens_param and "sens" in kwargs else args)
             inputs = args[:-1] if self.sens_param else args
-            tensors = [n for n, value in enumerate(inputs) if any(isinstance(x, Tensor) for x in _leaves(value))]
+            tensors = [n for n, value in enumerate(inputs) if any(isinstance(x, Tensor) for x in leaves(value))]
             positions = tensors if self.get_all else [] if self.get_by_list else tensors[:1]
-            result = _Gradient(fn, positions, weights, False, self.sens_param)(*args, **kwargs)[1]
+            value, result = _Gradient(fn, positions, weights, False, self.sens_param)(*args, **kwargs)
             if not self.get_all or len(positions) > 1:
-                return result
+                return value, result
             if not positions:
-                return ((), result) if self.get_by_list else ()
-            return ((result[0],), result[1]) if self.get_by_list else (result,)
+                return value, (((), result) if self.get_by_list else ())
+            return value, (((result[0],), result[1]) if self.get_by_list else (result,))
 
         return gradient
 
@@ -190,25 +195,18 @@ class _Gradient:
         with torch.enable_grad(), _tracing.scope(differentiating=True):
             run = self._under_transform if _transforms.active else self._under_autograd
             value, sources, backward = run(arguments, kwargs, nested, reusable)
-        outputs = _leaves(value[0] if self.has_aux else value)
+        outputs = leaves(value[0] if self.has_aux else value)
         if not (nested or _transforms.active):
             value = map_leaves(_detach, value)
 
         def pull_back(sens: Any) -> Any:
-            seeds = _leaves(sens) if isinstance(sens, tuple | list | dict) else [sens] * len(outputs)
+            seeds = leaves(sens) if isinstance(sens, tuple | list | dict) else [sens] * len(outputs)
             if len(seeds) != len(outputs):
                 raise ValueError(f"sens has {len(seeds)} value(s), but the function has {len(outputs)} output(s).")
             pairs = zip(outputs, seeds, strict=True)
             with torch.enable_grad(), _tracing.scope(differentiating=True):
                 found = backward([_seed(output._data, seed) for output, seed in pairs if _is_floating(output)])
-
-            def gradient(source: Any) -> Tensor | None:
-                if not isinstance(source, Tensor):
-                    return None
-                result = found.get(id(source))
-                return _wrap(torch.zeros_like(source._data) if result is None else result)
-
-            return map_leaves(gradient, sources)
+                return map_leaves(lambda source: _gradient_of(source, found.get(id(source))), sources)
 
         return value, pull_back
 
@@ -217,14 +215,14 @@ class _Gradient:
         value = self.fn(*arguments, **kwargs)
         if self.has_aux and not (isinstance(value, tuple | list) and len(value) > 1):
             raise ValueError("With has_aux=True the function must return the loss and at least one more output.")
-        return value, [leaf._data for leaf in _leaves(value[0] if self.has_aux else value) if _is_floating(leaf)]
+        return value, [leaf._data for leaf in leaves(value[0] if self.has_aux else value) if _is_floating(leaf)]
 
     def _under_autograd(self, arguments: list[Any], kwargs: dict[str, Any], nested: bool, reusable: bool) -> Any:
         with _differentiable(self.weights):
             for position in self.positions:
                 arguments[position] = map_leaves(_track, arguments[position])
             sources = tuple(arguments[position] for position in self.positions), tuple(self.weights)
-            inputs = {id(source): source._data for source in _leaves(sources) if _is_tracked(source)}
+            inputs = {id(source): source._data for source in leaves(sources) if is_tracked(source)}
             value, outputs = self._call(arguments, kwargs)
 
         def backward(seeds: list[torch.Tensor]) -> dict[int, Any]:
@@ -243,7 +241,7 @@ class _Gradient:
         for position in self.positions:
             arguments[position] = map_leaves(lambda x: _wrap(x._data) if _is_floating(x) else x, arguments[position])
         sources = tuple(arguments[position] for position in self.positions), tuple(self.weights)
-        inputs = {id(x): x for x in _leaves(sources) if _is_floating(x) and getattr(x, "requires_grad", True)}
+        inputs = {id(x): x for x in leaves(sources) if _is_floating(x) and getattr(x, "requires_grad", True)}
         values = []
 
         def flat(*primals: torch.Tensor) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
@@ -273,7 +271,7 @@ def _holding(holders: Iterable[Tensor], data: Sequence[torch.Tensor]) -> Iterato
 
 
 def _tensors_in(value: Any) -> list[torch.Tensor]:
-    return [leaf._data for leaf in _leaves(value) if isinstance(leaf, Tensor)]
+    return [leaf._data for leaf in leaves(value) if isinstance(leaf, Tensor)]
 
 
 def _with_tensors(value: Any, tensors: Iterable[torch.Tensor]) -> Any:
@@ -286,21 +284,20 @@ def _is_floating(value: Any) -> bool:
     return isinstance(value, Tensor) and value._data.is_floating_point()
 
 
+def _gradient_of(source: Any, found: torch.Tensor | None) -> Tensor | None:
+    if found is None:
+        return _wrap(torch.zeros_like(source._data)) if isinstance(source, Tensor) else None
+    gradient = _wrap(found)
+    for hook in source._hooks if isinstance(source, Parameter) else ():
+        (gradient,) = replaced((gradient,), hook.function(gradient))
+    return gradient
+
+
 def _seed(output: torch.Tensor, sens: Any) -> torch.Tensor:
     if sens is None or isinstance(sens, int | float):
         return torch.full_like(output, 1 if sens is None else sens)
     seed = _unwrap(sens).to(output.dtype)
     return (seed.reshape(()) if seed.numel() == 1 else seed).expand_as(output)
-
-
-def _leaves(value: Any) -> list[Any]:
-    leaves: list[Any] = []
-    map_leaves(leaves.append, value)
-    return leaves
-
-
-def _is_tracked(value: Any) -> bool:
-    return isinstance(value, Tensor) and value._data.requires_grad
 
 
 def _track(value: Any) -> Any:
@@ -312,4 +309,4 @@ def _track(value: Any) -> Any:
 
 
 def _detach(value: Any) -> Any:
-    return _wrap(value._data.detach()) if _is_tracked(value) else value
+    return _wrap(value._data.detach()) if is_tracked(value) else value

@@ -1,16 +1,16 @@
 """State, control and random numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cellnet import _checks
-from cellnet.common import Tensor, _tracing, int32
+from cellnet.common import Tensor, _hooks, _tracing, int32
 from cellnet.ops import function as F
 from cellnet.ops.primitive import Primitive, _class_of
 
 __all__ = [
-    "Assign", "AssignAdd", "AssignSub", "Depend", "Identity", "Partial", "Print", "ScatterAdd", "ScatterUpdate",
-    "StandardNormal", "StopGradient", "UniformInt", "UniformReal",
+    "Assign", "AssignAdd", "AssignSub", "Depend", "HookBackward", "Identity", "InsertGradientOf", "Partial", "Print",
+    "ScatterAdd", "ScatterUpdate", "StandardNormal", "StopGradient", "UniformInt", "UniformReal",
 ]  # fmt: skip
 
 Assign = _class_of("Assign", F.assign)
@@ -48,6 +48,29 @@ class Print(Primitive):
     def __call__(self, *values: Any) -> None:
         _tracing.refuse("prints")
         print(*values, sep="\n")
+
+
+class HookBackward(Primitive):
+    """Returns its inputs. The backward pass calls `hook_fn` with the tuple of their gradients; it may return others."""
+
+    def __init__(self, hook_fn: Callable[..., Any], cell_id: str = "") -> None:
+        _hooks.check(hook_fn)
+        self.hook_fn = hook_fn
+
+    def __call__(self, *inputs: Tensor) -> Any:
+        outputs = _hooks.intercept(inputs, self.hook_fn)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+class InsertGradientOf(Primitive):
+    """Returns its input, whose gradient becomes ``f(gradient)``."""
+
+    def __init__(self, f: Callable[[Tensor], Any]) -> None:
+        _hooks.check(f)
+        self.f = f
+
+    def __call__(self, input_x: Tensor) -> Tensor:
+        return _hooks.intercept([input_x], lambda gradients: self.f(*gradients))[0]
 
 
 class _Random(Primitive):

@@ -9,7 +9,7 @@ import cellnet
 from tests.conformance import harness, recording
 
 PAGE = harness.DIRECTORY.parents[1] / "docs" / "coverage.md"
-MODULES = ("", "nn", "ops", "amp", "train", "common.initializer", "context", "communication")
+MODULES = ("", "nn", "ops", "numpy", "amp", "train", "common.initializer", "context", "communication")
 
 _INTRODUCTION = """\
 # Coverage

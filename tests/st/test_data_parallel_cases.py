@@ -141,6 +141,14 @@ def test_clipping_sees_the_reduced_gradient():
     expected.check(net, step)
 
 
+def test_the_reducer_of_a_step_that_was_never_called_reduces():
+    rank, size = data_parallel(mean=False)
+    step = train_step(Net(rank))
+    assert isinstance(step.grad_reducer, nn.DistributedGradReducer)
+    reduced = step.grad_reducer(tuple(ops.ones_like(weight) * (rank + 1) for weight in step.weights))
+    assert {value for gradient in reduced for value in gradient.ravel().tolist()} == {size * (size + 1) / 2}
+
+
 class OwnReducer(nn.TrainOneStepCell):
     def __init__(self, network, optimizer, attribute):
         super().__init__(network, optimizer)

@@ -10,9 +10,9 @@ from cellnet.context import ParallelMode
 from cellnet.nn.cell import Cell
 from cellnet.nn.layer.basic import Identity
 from cellnet.nn.optim import Optimizer
-from cellnet.nn.wrap.grad_reducer import DistributedGradReducer, _broadcast
+from cellnet.nn.wrap.grad_reducer import DistributedGradReducer, _broadcast, _DefaultReducer
 
-__all__ = ["TrainOneStepCell", "WithEvalCell", "WithLossCell"]
+__all__ = ["ForwardValueAndGrad", "TrainOneStepCell", "WithEvalCell", "WithLossCell"]
 
 
 class WithLossCell(Cell):
@@ -43,6 +43,25 @@ class WithEvalCell(Cell):
         if self.add_cast_fp32:
             outputs, label = _cast_floats((outputs, label), float32)
         return self._loss_fn(outputs, label), outputs, label
+
+
+class ForwardValueAndGrad(Cell):
+    """Returns the output of `network` and the gradients that a `GradOperation` with these arguments gives."""
+
+    def __init__(
+        self,
+        network: Any,
+        weights: Any = None,
+        get_all: bool = False,
+        get_by_list: bool = False,
+        sens_param: bool = False,
+    ) -> None:
+        super().__init__(auto_prefix=False)
+        self.network, self.weights = network, weights
+        self.grad = ops.GradOperation(get_all, get_by_list, sens_param)
+
+    def construct(self, *inputs: Any) -> tuple[Any, Any]:
+        return self.grad._with_value(self.network, self.weights)(*inputs)
 
 
 class TrainOneStepCell(Cell):
@@ -76,8 +95,8 @@ class TrainOneStepCell(Cell):
         self.return_grad = return_grad
         self.grad = ops.GradOperation(get_by_list=True, sens_param=True)
         self.grad_no_sens = ops.GradOperation(get_by_list=True)
-        self.grad_reducer: Any = _unchanged
         self._read_context()
+        self.grad_reducer: Any = _DefaultReducer(self.weights) if self.reducer_flag else _unchanged
         self._parallelism: tuple[Any, ...] | None = None
 
     def construct(self, *inputs: Any) -> Any:
@@ -106,6 +125,8 @@ class TrainOneStepCell(Cell):
         self.degree = context.get_auto_parallel_context("device_num")
 
     def _start(self) -> None:
+        if isinstance(self.grad_reducer, _DefaultReducer):
+            self.grad_reducer = _unchanged
         if self._parallelism_seen != context._parallelism():
             # A subclass that was built for one rank has put a placeholder where its reducer would be.
             if not self._parallelism_seen and (

@@ -2,10 +2,11 @@
 
 import zlib
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 
-from cellnet import _checks, context
+from cellnet import _checks, context, ops
 from cellnet.common import Parameter, ParameterTuple, Tensor, _tracing
 from cellnet.common.tensor import _wrap
 from cellnet.communication import GlobalComm, _collectives, _graph_ops, _world
@@ -51,6 +52,7 @@ class DistributedGradReducer(Cell):
         self.mean = _checks.flag(owner, "mean", context._parallel.gradients_mean if mean is None else mean)
         self.degree = communicator.size if degree is None else _checks.integer(owner, "degree", degree)
         self.group = group
+        self.allreduce = ops.AllReduce(group=group)  # For subclasses written for MindSpore.
         self._count = len(weights)
         sizes = {index: weight.size for index, weight in enumerate(weights) if not weight.layerwise_parallel}
         self._buckets = _buckets(sizes, context._parallel.all_reduce_fusion_config)
@@ -69,6 +71,24 @@ class DistributedGradReducer(Cell):
             for index, part in zip(bucket, parts, strict=True):
                 reduced[index] = _wrap(part.view(grads[index].shape).to(grads[index]._data.dtype))
         return tuple(reduced)
+
+
+class _DefaultReducer(DistributedGradReducer):
+    """A train step's reducer until its first step. Building it does not communicate, but calling it does."""
+
+    def __init__(self, parameters: Iterable[Parameter]) -> None:
+        Cell.__init__(self, auto_prefix=False)
+        self.allreduce = ops.AllReduce()
+        self._pending: tuple[Parameter, ...] | None = tuple(parameters)
+
+    def _start(self) -> None:
+        super().__init__(self._pending or ())
+        self._pending = None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._pending is not None:
+            _tracing.run_untraced(self._start)
+        return super().__call__(*args, **kwargs)
 
 
 def _buckets(sizes: dict[int, int], ends: Sequence[int]) -> tuple[tuple[int, ...], ...]:
