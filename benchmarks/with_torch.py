@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import warnings
 
 import numpy as np
 import torch
@@ -109,7 +110,8 @@ def build(
     else:
         optimizer = torch.optim.SGD(model.parameters(), rate, MOMENTUM * (workload.optimizer == "momentum"), fused=True)
     if dist.is_initialized() and dist.get_world_size() > 1:
-        # In cellnet too each rank keeps its own BatchNorm statistics.
+        # In cellnet too each rank keeps its own BatchNorm statistics. torch 2.11 has no other name for this setting.
+        warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
         model = nn.parallel.DistributedDataParallel(model, broadcast_buffers=False, gradient_as_bucket_view=True)
     if compile_mode:
         model = torch.compile(model, mode=compile_mode, dynamic=False)
