@@ -19,7 +19,7 @@ def read_splits(folder: Path, splits: Sequence[str]) -> tuple[np.ndarray, np.nda
         raise DataError(f"{folder} is not a folder. Name the folder that holds CIFAR-10's .bin files.")
     # The archive unpacks into a folder of its own.
     for place in (folder, folder / "cifar-10-batches-bin"):
-        if files := [path for split in splits for path in _files(place, split)]:
+        if files := [path for split in _PATTERNS if split in splits for path in _files(place, split)]:
             records = np.concatenate([_records(path) for path in files])
             images = records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
             return np.ascontiguousarray(images), records[:, 0]

@@ -1,7 +1,8 @@
 """One interface for `Model` to all that it can train on."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +17,8 @@ from cellnet.dataset import _loading, _random, _stores, config
 from cellnet.dataset._dataset import Dataset
 
 Step = tuple[Tensor, ...]
+#: A batch's indices, with the epoch's key and the place of its first sample.
+_Job = tuple[list[Any], tuple[int, int]]
 
 
 class Feed:
@@ -45,7 +48,10 @@ def feed(source: Any) -> Feed:
         as_it_is = isinstance(source.dataset, IterableDataset) or type(source).__iter__ is not DataLoader.__iter__
         return _Iterable(source) if as_it_is else _Loader(source)
     if not isinstance(source, str | bytes | Mapping | np.ndarray | Tensor | torch.Tensor):
-        if _stores.is_indexed(source):
+        own_order = (
+            isinstance(source, Iterable) and not isinstance(source, Sequence) and not hasattr(source, "_padding")
+        )
+        if _stores.is_indexed(source) and not own_order:
             return _Sequence(source)
         if isinstance(source, Iterable):
             return _Iterable(source)
@@ -73,8 +79,8 @@ class _Foreign(Feed):
     def __init__(self, source: Any, samples: Any) -> None:
         self._source, self._padding = source, getattr(samples, "_padding", 0)
         self.sharded = hasattr(samples, "_padding")
-        chosen = config._chosen_seed()
-        self.seed = torch.Generator().seed() if chosen is None else chosen
+        chosen, of_torch = config._chosen_seed(), isinstance(source, DataLoader | torch.utils.data.Dataset)
+        self.seed = chosen if chosen is not None else torch.initial_seed() if of_torch else _random.fresh_seed()
         try:
             self.steps = len(source)
         except TypeError:
@@ -139,7 +145,7 @@ class _Loader(_Foreign):
         super().__init__(source, source.dataset)
         self._sampler = _distributed_sampler(source)
         self.sharded |= self._sampler is not None and self._sampler.num_replicas > 1
-        self._jobs: list[tuple[list[Any], tuple[int, int]]] = []
+        self._jobs = _Jobs()
         settings = ("num_workers", "pin_memory", "timeout", "worker_init_fn", "multiprocessing_context")
         self._loader: DataLoader[Any] = DataLoader(
             _Batches(source),  # type: ignore[arg-type]
@@ -159,12 +165,12 @@ class _Loader(_Foreign):
     def _fetch(self, number: int, start: int, list_batches: Callable[[], list[list[Any]]]) -> Iterator[Step]:
         key = self._key(number)
         _set_epoch(self._source, number)
-        with _random.OwnGlobals(key).active():
+        with _random.OwnGlobals(key).active(), _generator_at(self._source, number):
             batches = list_batches()
         # A sample's key is that of its place in the epoch, since an index may be of any type, or come twice.
         firsts = itertools.accumulate(map(len, batches), initial=0)
         jobs = [(batch, (key, first)) for batch, first in zip(batches, firsts, strict=False)]
-        self._jobs[:] = jobs[start:]
+        self._jobs.current = jobs[start:]
         self._loader.generator.manual_seed(key)
         yield from map(_step, self._loader)
 
@@ -189,6 +195,15 @@ class _Loader(_Foreign):
         return [batch for batch in kept if batch]
 
 
+class _Jobs:
+    """A sampler whose list can be replaced, so that one loader, with its workers, serves every epoch."""
+
+    current: Sequence[_Job] = ()
+
+    def __iter__(self) -> Iterator[_Job]:
+        return iter(self.current)
+
+
 class _Batches:
     """Makes a DataLoader's batch from its indices, with the global generators seeded for each sample."""
 
@@ -196,7 +211,7 @@ class _Batches:
         self.dataset, self._collate, self._batched = loader.dataset, loader.collate_fn, loader.batch_sampler is not None
         self._item_calls, self._batch_calls = _random.SeededCalls(), _random.SeededCalls()
 
-    def __getitem__(self, job: tuple[list[Any], tuple[int, int]]) -> Any:
+    def __getitem__(self, job: _Job) -> Any:
         indices, (key, first) = job
         keys = _random.derive(key, np.arange(first, first + len(indices)))
         batch_keys = _random.derive(keys[:1], 0).tolist()
@@ -232,6 +247,19 @@ def _set_epoch(loader: Any, number: int) -> None:
     for sampler in _samplers(loader):
         if hasattr(sampler, "set_epoch"):
             sampler.set_epoch(number)
+
+
+@contextmanager
+def _generator_at(loader: DataLoader[Any], number: int) -> Iterator[None]:
+    """In this block a sampler's own generator is where its seed and the epoch put it, whatever it gave before."""
+    generators = (getattr(sampler, "generator", None) for sampler in _samplers(loader))
+    generator = next((found for found in generators if isinstance(found, torch.Generator)), torch.Generator())
+    state = generator.get_state()
+    generator.manual_seed(_random.key_of(generator.initial_seed(), number))
+    try:
+        yield
+    finally:
+        generator.set_state(state)
 
 
 def _step(item: Any) -> Step:

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 #: A chunk this large spreads the cost of a NumPy call over many samples and still fits a core's cache.
 _CHUNK_BYTES = 1 << 20
-#: Workers pay only for more than this: to fetch a chunk from one takes about a millisecond, and to start them longer.
-_SECONDS_A_CHUNK, _SECONDS_AN_EPOCH = 0.004, 1.0
+#: Workers pay only for more than this: to fetch a chunk from one takes a few milliseconds, and to start them longer.
+_SECONDS_A_CHUNK, _SECONDS_AN_EPOCH = 0.01, 1.0
 
 
 def arrays(stage: Stage, epoch: Epoch, start: int = 0) -> Iterator[tuple[np.ndarray, ...]]:
@@ -39,10 +39,12 @@ def chunks(stage: Stage, epoch: Epoch, start: int = 0) -> Iterator[Rows]:
     facts, read = stage.facts, stage.open(epoch)
     end = stage.length(epoch.once) if facts.indexed else sys.maxsize
     workers, count, slow_chunks = _most_workers(facts), 1, 0
+    # On a busy machine the wall clock makes any pipeline look slow.
+    clock = time.perf_counter if facts.may_wait else time.thread_time
     while start < end:
-        count, began = min(count, end - start), time.perf_counter()
+        count, began = min(count, end - start), clock()
         rows = read(np.arange(start, start + count))
-        seconds, start, last = time.perf_counter() - began, start + count, len(rows) < count
+        seconds, start, last = clock() - began, start + count, len(rows) < count
         size = rows.nbytes
         if len(rows):
             yield rows
@@ -95,10 +97,13 @@ def _from_workers(jobs: Any, workers: int) -> Iterator[Rows]:
         large = isinstance(column, np.ndarray) and column.dtype.kind in "biuf" and column.nbytes > 1 << 16
         return torch.from_numpy(_contiguous(column)) if large and config._shared_memory else column
 
+    def pack(rows: Any) -> Rows:
+        return rows.each(shared)
+
     loader = torch.utils.data.DataLoader(
         jobs,
         batch_size=None,
-        collate_fn=lambda rows: rows.each(shared),
+        collate_fn=pack,
         num_workers=workers,
         prefetch_factor=max(1, config.get_prefetch_size() // workers),
         multiprocessing_context="fork",

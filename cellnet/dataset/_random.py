@@ -5,7 +5,9 @@ that workers, chunks or a resumed job would have to carry.
 """
 
 import functools
+import itertools
 import random
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
@@ -16,6 +18,7 @@ T = TypeVar("T")
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _PROBED_CALLS = 32
+_unseeded = itertools.count()
 
 
 def derive(keys: Any, numbers: Any) -> np.ndarray:
@@ -30,6 +33,12 @@ def derive(keys: Any, numbers: Any) -> np.ndarray:
 def key_of(*numbers: int) -> int:
     """One key for a sequence of integers of any size."""
     return int(np.random.SeedSequence(list(repr(tuple(map(int, numbers))).encode())).generate_state(1, np.uint64)[0])
+
+
+def fresh_seed() -> int:
+    """A seed for when none was set. It is the same in each run only if the program seeded NumPy, and draws nothing."""
+    state: Any = np.random.get_state()
+    return key_of(zlib.crc32(state[1]), state[2], next(_unseeded))
 
 
 def uniform(keys: np.ndarray, count: int) -> np.ndarray:

@@ -79,8 +79,8 @@ def _joined(pieces: Sequence[Any]) -> Column:
     return [cell for piece in pieces for cell in cells(piece)]
 
 
-def in_batches(column: Column, size: int, name: str) -> Column:
-    """`column` with each `size` rows made into one."""
+def in_batches(column: Column, size: int, name: str | None) -> Column:
+    """`column` with each `size` rows made into one. That of the keys has no `name`."""
     if isinstance(column, np.ndarray) and len(column) % size == 0:
         return column.reshape(len(column) // size, size, *column.shape[1:])
     batches = [column[start : start + size] for start in range(0, len(column), size)]
@@ -89,8 +89,10 @@ def in_batches(column: Column, size: int, name: str) -> Column:
     return [_stacked(batch, name) for batch in batches]
 
 
-def _stacked(values: Any, name: str) -> np.ndarray:
+def _stacked(values: Any, name: str | None) -> np.ndarray:
     shapes = list(dict.fromkeys(value.shape for value in values))
+    if len(shapes) > 1 and name is None:  # Batches of several sizes, which a function has made alike.
+        return np.array([keys.flat[0] for keys in values])
     if len(shapes) > 1:
         raise ValueError(
             f"batch: the column {name!r} has rows of shape {shapes[0]} and of shape {shapes[1]}. "

@@ -168,7 +168,7 @@ class GeneratorDataset(Source):
         sampler = _from_arguments(owner, num_samples, shuffle, sampler, num_shards, shard_id)
         workers = workers if python_multiprocessing and workers != 1 else None
         if indexed:
-            super().__init__(_stores.Indexed(source, names, dtypes, workers, sampler._shards > 1), sampler)
+            super().__init__(_stores.Indexed(source, names, dtypes, workers), sampler)
         else:
             super().__init__(_stores.Stream(source, names, dtypes), sampler)
 

@@ -6,7 +6,6 @@ are made, so an epoch can begin anywhere and any process can make any part of it
 
 import copy
 import itertools
-import secrets
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,7 +15,7 @@ import numpy as np
 from cellnet.dataset import _random, _rows, config
 from cellnet.dataset._rows import Reader, Rows
 from cellnet.dataset.samplers import _Sampler
-from cellnet.dataset.transforms._base import Step
+from cellnet.dataset.transforms._base import Step, UserFunction
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,8 @@ class Epoch:
     once: bool = False
     #: Under a split, whose parts must never trade samples: the seed of a fixed order, or False for the stored order.
     fixed_order: int | bool | None = None
+    #: Under a sampler that deals samples out to ranks, which must therefore all hold the same ones.
+    dealt: bool = False
 
     def order_key(self, depth: int) -> int | None:
         """The key for a shuffle that has `depth` others before it."""
@@ -46,7 +47,7 @@ class Origin:
 
     #: How many passes hand-written loops have begun.
     passes: int = 0
-    entropy: int = field(default_factory=lambda: secrets.randbits(63))
+    entropy: int = field(default_factory=_random.fresh_seed)
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,8 @@ class Facts:
     #: The most workers that any stage was given, and whether one runs a user's code that was given none.
     workers: int | None = None
     stays_in_process: bool = False
+    #: Whether a stage may spend its time waiting, as for a disk.
+    may_wait: bool = False
     batch_size: int = 1
     repeats: int = 1
 
@@ -120,7 +123,8 @@ class Sample(Stage):
         return self.sampler._count(self.child.length(once), once)
 
     def open(self, epoch: Epoch) -> Reader:
-        read, key = self.child.open(epoch), epoch.order_key(self.facts.shuffles)
+        read = self.child.open(replace(epoch, dealt=epoch.dealt or self.sampler._shards > 1))
+        key = epoch.order_key(self.facts.shuffles)
         indices = self.sampler._indices(self.child.length(epoch.once), epoch.once, key)
         return lambda positions: read(indices[positions])
 
@@ -166,7 +170,9 @@ class Map(Stage):
             names = [renamed.get(name, name) for name in before]
         else:
             names = [*outputs, *(name for name in before if name not in inputs)]
-        super().__init__(child, names=tuple(names), draws=child.facts.draws + sum(step._draws for step in steps))
+        draws = child.facts.draws + sum(step._draws for step in steps)
+        may_wait = child.facts.may_wait or any(isinstance(step, UserFunction) for step in steps)
+        super().__init__(child, names=tuple(names), draws=draws, may_wait=may_wait)
         self._steps, self._inputs, self._outputs = steps, inputs, outputs
 
     def open(self, epoch: Epoch) -> Reader:
@@ -221,7 +227,7 @@ class Batch(Stage):
             if not len(rows):
                 return _rows.nothing()
             columns = [_rows.in_batches(c, size, name) for c, name in zip(rows.columns, facts.names, strict=True)]
-            return Rows(columns, _rows.in_batches(rows.keys, size, facts.names[0]))
+            return Rows(columns, _rows.in_batches(rows.keys, size, None))
 
         return batches
 
@@ -259,18 +265,22 @@ class Repeat(Stage):
         return None if size is None or self._count is None else size * self._count
 
     def open(self, epoch: Epoch) -> Reader:
+        first = epoch.number * self._count if self._count else (epoch.number + 1) << 32
+
         def open_round(number: int) -> Reader:
-            return self.child.open(replace(epoch, number=epoch.number * (self._count or 1 << 32) + number))
+            return self.child.open(replace(epoch, number=first + number))
 
         if self._count == 1:
             return open_round(0)
         if not self.child.facts.indexed:
             return _rows.reader_of(self._in_turn(open_round))
-        size, opened = self.child.length(epoch.once), dict[int, Reader]()
+        size, opened, reached = self.child.length(epoch.once), dict[int, Reader](), 0.0
 
         def read(positions: np.ndarray) -> Rows:
+            nonlocal reached
             rounds, places = np.divmod(positions, size)
-            if self.facts.endless:  # It is read in order, so earlier rounds are over.
+            reached = positions.max() if positions.min() >= reached else np.inf
+            if reached < np.inf:  # It has been read in order, so earlier rounds are over.
                 for number in [number for number in opened if number < rounds[0]]:
                     del opened[number]
             parts = []

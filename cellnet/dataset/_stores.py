@@ -1,6 +1,6 @@
 """The first stages of pipelines, which hold samples in their stored order."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,7 @@ class Arrays(Stage):
 
 class ImageFiles(Stage):
     def __init__(self, paths: Sequence[Path], labels: np.ndarray, decode: bool, workers: int | None) -> None:
-        self.facts = Facts(("image", "label"), _FILE_GRAIN, workers=workers)
+        self.facts = Facts(("image", "label"), _FILE_GRAIN, workers=workers, may_wait=True)
         self._paths, self._labels, self._decode = paths, labels, decode
 
     def size(self, once: bool = False) -> int:
@@ -74,21 +74,18 @@ class _Python(Stage):
 class Indexed(_Python):
     """An object with ``__getitem__`` and ``__len__``."""
 
-    def __init__(
-        self, source: Any, names: Sequence[str], dtypes: Sequence[Any] | None, workers: int | None, sharded_later: bool
-    ) -> None:
-        facts = Facts(tuple(names), _PYTHON_GRAIN, sharded=hasattr(source, "_padding"))
+    def __init__(self, source: Any, names: Sequence[str], dtypes: Sequence[Any] | None, workers: int | None) -> None:
+        facts = Facts(tuple(names), _PYTHON_GRAIN, sharded=hasattr(source, "_padding"), may_wait=True)
         plain = type(source) in (list, tuple, range, np.ndarray)
         super().__init__(source, facts.given(workers, not plain and workers is None), dtypes)
         self._calls = None if plain else _random.SeededCalls()
-        # Unless the sampler deals them out, each rank may hold other samples under the same indices.
-        self._rank = 0 if sharded_later else _launcher.discover().rank
 
     def size(self, once: bool = False) -> int:
         return len(self._source) - (getattr(self._source, "_padding", 0) if once else 0)
 
     def open(self, epoch: Epoch) -> Reader:
-        key = epoch.sample_key(self._rank)
+        # Each rank may hold other samples under the same indices.
+        key = epoch.sample_key(0 if epoch.dealt else _launcher.discover().rank)
 
         def fetch(index: int) -> list[np.ndarray]:
             return self._record(self._source[index])
@@ -131,16 +128,12 @@ class Restarted:
 
     def __init__(self, owner: str, source: Any) -> None:
         self._owner, self._source, self._gave_items = owner, source, False
-        self._start: Callable[[], Any] = source if callable(source) and not hasattr(source, "__iter__") else self._same
-
-    def _same(self) -> Any:
-        return self._source
 
     def __iter__(self) -> Iterator[Any]:
         again, empty = self._gave_items, True
         # A generator that is half used would silently give the rest.
         if not (again and hasattr(self._source, "gi_frame")):
-            for item in self._start():
+            for item in self._source if isinstance(self._source, Iterable) else self._source():
                 self._gave_items, empty = True, False
                 yield item
         if again and empty:

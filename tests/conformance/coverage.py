@@ -9,7 +9,20 @@ import cellnet
 from tests.conformance import harness, recording
 
 PAGE = harness.DIRECTORY.parents[1] / "docs" / "coverage.md"
-MODULES = ("", "nn", "ops", "numpy", "amp", "train", "common.initializer", "context", "communication")
+MODULES = (
+    "",
+    "nn",
+    "ops",
+    "numpy",
+    "amp",
+    "train",
+    "common.initializer",
+    "context",
+    "communication",
+    "dataset",
+    "dataset.vision",
+    "dataset.transforms",
+)
 
 _INTRODUCTION = """\
 # Coverage

@@ -190,7 +190,7 @@ class RandomCropDecodeResize(RandomResizedCrop):
 
 
 class CutOut(ImageTransform):
-    """Set `num_patches` squares of side `length` to zero. Each has a random centre, and may reach over the edge."""
+    """Set `num_patches` squares of side `length` to zero. Each lies at random, maybe partly or just outside."""
 
     _draws = True
 
@@ -210,8 +210,8 @@ class CutOut(ImageTransform):
         size = images.shape[1:3]
         if self._length > min(size):
             raise ValueError(f"CutOut: length {self._length} does not fit {size} pixels. Check length and is_hwc.")
-        centres = _random.uniform(keys, 2 * self._patches).T.reshape(len(keys), -1, 2) * size
-        for image, corners in zip(images, (centres.astype(np.intp) - self._length // 2).tolist(), strict=True):
+        ends = _random.uniform(keys, 2 * self._patches).T.reshape(len(keys), -1, 2) * np.add(size, self._length + 1)
+        for image, corners in zip(images, (ends.astype(np.intp) - self._length).tolist(), strict=True):
             for top, left in corners:
                 image[max(top, 0) : top + self._length, max(left, 0) : left + self._length] = 0
         return images

@@ -1,7 +1,7 @@
 """Resizes many images at once, to the values that MindSpore gets from OpenCV."""
 
 import functools
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -118,27 +118,34 @@ def _whole_weights(weights: np.ndarray) -> tuple[np.ndarray, int]:
 
 def _fixed_point(images: np.ndarray, rows: Taps, columns: Taps) -> np.ndarray:
     """Weight two columns and keep 7 bits after the point, weight two rows and keep 2 bits of each, and round."""
-    count, old_height, old_width, channels = images.shape
+    count, _, _, channels = images.shape
     (across, across_bits), (down, down_bits) = _whole_weights(columns[1]), _whole_weights(rows[1])
     # Simple ratios, such as 28 to 32, have short weights. Half the width is twice the speed.
-    dtype = np.uint16 if across_bits + down_bits <= 8 else np.uint32
-    lines = images.reshape(count * old_height, old_width * channels)
-    places = (columns[0][:, :, None] * channels + np.arange(channels)).reshape(2, -1)
-    # NumPy is quick along long axes alone, so the weights are spread over a whole image.
-    factors = np.tile(np.repeat(across.astype(dtype), channels, 1), old_height)
-    wide, right = (lines.take(at, 1, mode="clip").reshape(count, -1).astype(dtype) for at in places)
-    wide *= factors[0]
-    right *= factors[1]
+    dtype: Any = np.uint16 if across_bits + down_bits <= 8 else np.uint32
+    surplus = min(across_bits, 7) + down_bits - 2
+    # NumPy is quick along long axes alone. So the images become the last axis, and a line of them all is one axis.
+    lines = np.ascontiguousarray(images.transpose(1, 2, 3, 0)).reshape(*images.shape[1:3], -1)
+    across = np.repeat(across.astype(dtype), channels * count, 1)
+    wide, right = (_columns(lines, at).astype(dtype) for at in columns[0])
+    wide *= across[0]
+    right *= across[1]
     wide += right
+    del lines, right
     if across_bits > 7:
         wide >>= across_bits - 7
-    wide, surplus = wide.reshape(count, old_height, -1), min(across_bits, 7) + down_bits - 2
-    factors = np.repeat((down << max(-surplus, 0)).astype(dtype), wide.shape[2], 1)
-    upper, lower = (wide.take(at, 1, mode="clip").reshape(count, -1) for at in rows[0])
-    for part, factor in ((upper, factors[0]), (lower, factors[1])):
-        part *= factor
+    upper, lower = wide[rows[0][0]], wide[rows[0][1]]
+    del wide
+    for part, weights in zip((upper, lower), (down << max(-surplus, 0)).astype(dtype), strict=True):
+        part *= weights[:, None]
         part >>= max(surplus, 0)
     upper += lower
     upper += 2
     upper >>= 2
-    return upper.astype(np.uint8).reshape(count, len(rows[0][0]), -1, channels)
+    return upper.astype(np.uint8).reshape(len(upper), -1, channels, count).transpose(3, 0, 1, 2).copy()
+
+
+def _columns(lines: np.ndarray, places: np.ndarray) -> np.ndarray:
+    height, _, depth = lines.shape
+    if depth >= 8:
+        return lines.take(places, 1).reshape(height, -1)
+    return lines.reshape(height, -1).take((places[:, None] * depth + np.arange(depth)).ravel(), 1)
