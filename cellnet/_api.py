@@ -38,7 +38,19 @@ from cellnet.context import (
     set_ps_context,
 )
 from cellnet.ops import constexpr, grad, jvp, value_and_grad, vjp, vmap
-from cellnet.train import DynamicLossScaleManager, FixedLossScaleManager, LossScaleManager
+from cellnet.train import (
+    Callback,
+    CheckpointConfig,
+    DynamicLossScaleManager,
+    EarlyStopping,
+    FixedLossScaleManager,
+    LossMonitor,
+    LossScaleManager,
+    Model,
+    ModelCheckpoint,
+    RunContext,
+    TimeMonitor,
+)
 from cellnet.train.serialization import load_checkpoint, load_param_into_net, save_checkpoint
 
 __all__ = [
@@ -47,14 +59,22 @@ __all__ = [
     "LAX",
     "PYNATIVE_MODE",
     "STRICT",
+    "Callback",
+    "CheckpointConfig",
     "DynamicLossScaleManager",
+    "EarlyStopping",
     "FixedLossScaleManager",
     "JitConfig",
+    "LossMonitor",
     "LossScaleManager",
+    "Model",
+    "ModelCheckpoint",
     "ParallelMode",
     "Parameter",
     "ParameterTuple",
+    "RunContext",
     "Tensor",
+    "TimeMonitor",
     "bfloat16",
     "bool_",
     "constexpr",

@@ -1,0 +1,127 @@
+"""The loop of `Model.eval`."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from cellnet import nn
+from cellnet.common import Tensor, _tracing
+from cellnet.compiler._arguments import map_leaves
+from cellnet.dataset._feed import Feed
+from cellnet.nn.wrap.grad_reducer import _broadcast
+from cellnet.train._team import Team
+from cellnet.train._training import Batch, wrong_columns
+from cellnet.train.callback._callback import Hooks, RunContext
+from cellnet.train.metrics import Loss, Metric, _sync
+from cellnet.train.metrics.metric import _distinct_parts
+
+
+def evaluate(
+    run_context: RunContext, feed: Feed, metrics: Mapping[str, Metric], indexes: Sequence[int] | None, hooks: Hooks
+) -> dict[str, Any]:
+    """The value of each metric over all of `feed`. `indexes` are the places of loss, prediction and label."""
+    params = run_context.original_args()
+    network = params.eval_network
+    team = Team.of_job() if feed.sharded else Team(None)
+    # With a loss at hand its mean is always there for `EarlyStopping`.
+    scores = _Scores({"eval_loss": Loss(), **metrics} if indexes and params._in_fit else metrics, indexes, team)
+    params.update(mode="eval", batch_num=feed.steps, cur_step_num=0)
+    with _sync.over_ranks(False), _rank_0s_parameters(network, team):
+        hooks.begin(run_context)
+        hooks.epoch_begin(run_context)
+        usual = 0
+        for batch in feed.once():
+            if type(network) is nn.WithEvalCell and len(batch) != 2:
+                raise wrong_columns(batch)
+            params.cur_step_num += 1
+            params.eval_dataset_element = list(batch)
+            hooks.step_begin(run_context)
+            samples = _samples(batch)
+            usual = usual or samples
+            # The one short batch at the end is done long before a graph for it would be compiled.
+            with _tracing.scope() if samples < usual else contextlib.nullcontext():
+                params.net_outputs = network(*params.eval_dataset_element)
+            scores.update(params.net_outputs, samples)
+            hooks.step_end(run_context)
+        hooks.epoch_end(run_context)
+        if not team.any(params.cur_step_num > 0):
+            raise ValueError("The evaluation data gave no batch. Give it more samples, or use drop_remainder=False.")
+        results = scores.results()
+    params.metrics = {name: results[name] for name in metrics}
+    if params._in_fit:
+        params.eval_results = results
+    hooks.end(run_context)
+    return params.metrics
+
+
+class _Scores:
+    """Feeds the metrics. If one cannot reduce itself over the ranks, all get every rank's outputs at the end."""
+
+    def __init__(self, metrics: Mapping[str, Metric], indexes: Sequence[int] | None, team: Team) -> None:
+        self._metrics, self._indexes, self._team = metrics, indexes, team
+        self._parts = _distinct_parts(metrics.values())
+        self._gathers = team.group is not None and not all(map(_sync.reduces, self._parts))
+        self._kept: list[tuple[Any, int]] = []
+        for part in self._parts:
+            part.clear()
+
+    def update(self, outputs: Any, samples: int) -> None:
+        outputs = outputs if isinstance(outputs, tuple | list) else (outputs,)
+        if self._indexes and max(self._indexes) >= len(outputs):
+            raise ValueError(f"eval_indexes is {self._indexes}, but eval_network returns {len(outputs)} value(s).")
+        if self._gathers:
+            self._kept.append((map_leaves(_packed, outputs), samples))
+        else:
+            self._feed(outputs, samples)
+
+    def results(self) -> dict[str, Any]:
+        if self._gathers:
+            for outputs, samples in filter(
+                None, itertools.chain(*itertools.zip_longest(*self._team.gather(self._kept)))
+            ):
+                self._feed(map_leaves(_unpacked, outputs), samples)
+        with _sync.over_ranks(self._team.group is not None and not self._gathers):
+            # By name, since the ranks must reduce in one order, and a dict that was built from a set has none.
+            return {name: self._metrics[name].eval() for name in sorted(self._metrics)}
+
+    def _feed(self, outputs: Sequence[Any], samples: int) -> None:
+        for part in self._parts:
+            places = self._indexes and (self._indexes[:1] if isinstance(part, Loss) else self._indexes[1:])
+            inputs = [outputs[place] for place in places] if places else outputs
+            if type(part) is Loss and len(inputs) == 1 and part._output_transform is None:
+                part._update_weighted(inputs[0], samples)
+            else:
+                part.update(*inputs)
+
+
+class _Packed:
+    """A Tensor on its way to another rank, which may have another GPU."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.values, self.dtype = tensor.asnumpy(), tensor._data.dtype
+
+
+def _packed(leaf: Any) -> Any:
+    return _Packed(leaf) if isinstance(leaf, Tensor) else leaf
+
+
+def _unpacked(leaf: Any) -> Any:
+    return Tensor(leaf.values, leaf.dtype) if isinstance(leaf, _Packed) else leaf
+
+
+def _samples(batch: Batch) -> int:
+    return next((len(column) for column in batch if getattr(column, "ndim", 0)), 1)
+
+
+@contextlib.contextmanager
+def _rank_0s_parameters(network: nn.Cell, team: Team) -> Iterator[None]:
+    """In this block every rank has the model that rank 0 would save, with its BatchNorm statistics."""
+    own = [(parameter, parameter.value()) for parameter in network.get_parameters()] if team.rank else []
+    try:
+        if team.group:
+            _broadcast(network.get_parameters(), team.group)
+        yield
+    finally:
+        for parameter, value in own:
+            parameter.set_data(value)

@@ -1,0 +1,41 @@
+"""The training accuracy, counted inside the step, which returns only its loss."""
+
+from typing import Any
+
+import torch
+
+from cellnet import nn
+from cellnet.common import Parameter, Tensor, int64
+from cellnet.common.tensor import _wrap
+
+
+class CountingLoss(nn.Cell):
+    """`loss_fn`, which once `counting` is set also counts how often the largest logit is the label's."""
+
+    def __init__(self, loss_fn: Any) -> None:
+        super().__init__(auto_prefix=False)
+        self.loss_fn, self.counting = loss_fn, False
+        # Hits and samples. No Cell owns them, so they are neither saved nor broadcast.
+        self._counts: Parameter
+        vars(self)["_counts"] = Parameter(Tensor([0, 0], int64), "hits", requires_grad=False)
+
+    def construct(self, logits: Any, labels: Any) -> Any:
+        if self.counting and _are_classes(logits, labels):
+            hits = logits._data.detach().argmax(1) == labels._data.reshape(-1).long()
+            self._counts.set_data(self._counts + _wrap(torch.stack([hits, torch.ones_like(hits)]).sum(1)))
+        return self.loss_fn(logits, labels)
+
+    def counts(self) -> list[int]:
+        """The hits and the samples so far."""
+        return self._counts.tolist()
+
+
+def _are_classes(logits: Any, labels: Any) -> bool:
+    return (
+        isinstance(logits, Tensor)
+        and isinstance(labels, Tensor)
+        and logits.ndim == 2
+        and logits.shape[1] > 1
+        and labels.size == logits.shape[0]
+        and not labels._data.is_floating_point()
+    )

@@ -1,0 +1,60 @@
+"""The ranks that run one loop together, and how they agree."""
+
+import pickle
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from cellnet import context, nn
+from cellnet.common import Parameter
+from cellnet.communication import _objects, _world
+from cellnet.communication._communicator import Communicator
+
+# A vote costs about 10 microseconds through MPI and 500 through gloo, which is a third of a small network's step.
+_STEPS_BETWEEN_SLOW_VOTES = 10
+
+
+class Team:
+    """The members of `group`, or with None this rank alone. All members make the same calls in the same order."""
+
+    def __init__(self, group: Communicator | None) -> None:
+        self.group = group if group is not None and group.size > 1 else None
+        self.rank = self.group.rank if self.group else 0
+        #: It is fixed, and not timed, so that the same job always stops at the same step.
+        self.steps_between_votes = _STEPS_BETWEEN_SLOW_VOTES if self.group and self.group.mpi is None else 1
+        # On the CPU a vote does not wait for the GPU. Only a smaller group on GPUs has no way to talk there.
+        on_cpu = self.group is None or self.group.mpi is not None or self.group.name == _world.WORLD
+        device = self.group.order.device if self.group and not on_cpu else torch.device("cpu")
+        self._no, self._yes = torch.tensor([[0], [1]], device=device)
+
+    @classmethod
+    def of_job(cls) -> "Team":
+        return cls(_world.groups.get(_world.WORLD))
+
+    @classmethod
+    def of_step(cls, step: nn.Cell) -> "Team":
+        """The ranks that wait for each other in the train step `step`."""
+        if context._parallel.parallel_mode == context.ParallelMode.DATA_PARALLEL:
+            return cls.of_job()
+        for _, cell in step.cells_and_names():
+            # The second is the mark of `parallel.create_multi_node_optimizer`.
+            group = cell.group if isinstance(cell, nn.DistributedGradReducer) else vars(cell).get("_averaged_over")
+            if group is not None:
+                return cls(_world.communicator(group))
+        return cls(None)
+
+    def any(self, flag: bool) -> bool:
+        """Whether `flag` is set on some member."""
+        return bool(self.group.all_reduce(self._yes if flag else self._no).item()) if self.group else flag
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every member's `value`."""
+        if self.group is None:
+            return [value]
+        return [pickle.loads(data) for data in _objects.all_gather_bytes(pickle.dumps(value), self.group)]
+
+    def broadcast(self, parameters: Iterable[Parameter], root: int) -> None:
+        for parameter in parameters:
+            if self.group and not parameter.layerwise_parallel:
+                self.group.broadcast(parameter._storage, root)

@@ -1,0 +1,18 @@
+"""Callbacks for `Model`'s loops."""
+
+from typing import TYPE_CHECKING
+
+from cellnet import _messages
+from cellnet.train.callback._callback import Callback, RunContext
+from cellnet.train.callback._checkpoint import CheckpointConfig, ModelCheckpoint
+from cellnet.train.callback._logs import LogReport, TensorBoard
+from cellnet.train.callback._monitors import LossMonitor, ProgressBar, TimeMonitor
+from cellnet.train.callback._stopping import EarlyStopping, TerminateOnNaN
+
+__all__ = [
+    "Callback", "CheckpointConfig", "EarlyStopping", "LogReport", "LossMonitor", "ModelCheckpoint", "ProgressBar",
+    "RunContext", "TensorBoard", "TerminateOnNaN", "TimeMonitor",
+]  # fmt: skip
+
+if not TYPE_CHECKING:
+    __getattr__ = _messages.explain_lacking(__name__)

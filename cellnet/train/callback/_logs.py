@@ -1,0 +1,153 @@
+"""Callbacks that keep a run's figures in files. Only rank 0 writes, and the training figures are of its batches."""
+
+import json
+import math
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from cellnet import _checks
+from cellnet.train import _files
+from cellnet.train.callback._callback import Callback, RunContext
+from cellnet.train.callback._reading import last_loss, rank, say, scalars
+
+
+class _Recorder(Callback):
+    """Calls `_record` on rank 0 after each epoch and every `steps` steps, with the means since the last time."""
+
+    def __init__(self, directory: str | os.PathLike[str], steps: int | None) -> None:
+        self._directory = Path(directory)
+        self._steps = None if steps is None else _checks.integer(type(self).__name__, "steps", steps)
+        self._writes = False
+        #: Steps in all runs so far.
+        self._iteration = 0
+        self._loss_sum, self._loss_count = 0.0, 0
+        self._counts_before = [0, 0]
+
+    def _record(self, epoch: int, training: dict[str, float], validation: dict[str, float]) -> None:
+        raise NotImplementedError
+
+    def on_train_begin(self, run_context: RunContext) -> None:
+        params = run_context.original_args()
+        self._writes = rank() == 0
+        if params._first_epoch and params.batch_num:
+            self._iteration = params._first_epoch * params.batch_num
+        if params._counting_loss is not None:
+            params._counting_loss.counting = True
+            self._counts_before = params._counting_loss.counts()
+        if self._writes:
+            self._directory.mkdir(parents=True, exist_ok=True)
+
+    def on_train_step_end(self, run_context: RunContext) -> None:
+        if self._writes:
+            params = run_context.original_args()
+            self._iteration += 1
+            self._loss_sum += last_loss(params)
+            self._loss_count += 1
+            # An epoch's last step waits for the validation, so that they share a record.
+            if self._steps and self._iteration % self._steps == 0 and params._position.step != params.batch_num:
+                self._record(params.cur_epoch_num, self._means(params), {})
+
+    def on_train_epoch_end(self, run_context: RunContext) -> None:
+        params = run_context.original_args()
+        if self._writes and (self._loss_count or "eval_results" in params):
+            validation = scalars(params.get("eval_results", {}))
+            if "eval_loss" in validation:
+                validation = {"loss": validation.pop("eval_loss")} | validation
+            self._record(params.cur_epoch_num, self._means(params), validation)
+
+    def _means(self, params: Any) -> dict[str, float]:
+        means = {"loss": self._loss_sum / self._loss_count} if self._loss_count else {}
+        self._loss_sum, self._loss_count = 0.0, 0
+        if params._counting_loss is not None:
+            (hits_before, before), (hits, samples) = self._counts_before, params._counting_loss.counts()
+            self._counts_before = [hits, samples]
+            if samples > before:
+                means["accuracy"] = (hits - hits_before) / (samples - before)
+        return means
+
+
+class LogReport(_Recorder):
+    """Keeps the file ``<directory>/log``, a JSON array with a record for each epoch. `log` is that list.
+
+    A record has ``main/loss``, ``main/accuracy``, ``validation/main/<metric>``, ``epoch``, ``iteration`` and
+    ``elapsed_time``. A run with an ``initial_epoch`` keeps the file's records up to that epoch.
+
+    Args:
+        steps: Also make a record every so many steps.
+        verbose: Print each record.
+    """
+
+    def __init__(
+        self, directory: str | os.PathLike[str] = "result", steps: int | None = None, verbose: bool = False
+    ) -> None:
+        super().__init__(directory, steps)
+        self._verbose = _checks.flag("LogReport", "verbose", verbose)
+        self._path = self._directory / "log"
+        self.log: list[dict[str, Any]] = []
+        self._start = 0.0
+
+    def on_train_begin(self, run_context: RunContext) -> None:
+        super().on_train_begin(run_context)
+        first_epoch = run_context.original_args()._first_epoch
+        if self._writes and first_epoch and self._path.exists():
+            self.log = [record for record in _read_log(self._path) if record["epoch"] <= first_epoch]
+        if self.log:
+            self._iteration = max(self._iteration, self.log[-1]["iteration"])
+        self._start = time.monotonic() - (self.log[-1]["elapsed_time"] if self.log else 0)
+
+    def _record(self, epoch: int, training: dict[str, float], validation: dict[str, float]) -> None:
+        figures = {f"main/{name}": value for name, value in training.items()}
+        for name, value in validation.items():
+            figures[f"validation/main/{'accuracy' if name.lower() in ('acc', 'accuracy') else name}"] = value
+        # JSON has no NaN.
+        record: dict[str, Any] = {name: value if math.isfinite(value) else None for name, value in figures.items()}
+        self.log.append(
+            record | {"epoch": epoch, "iteration": self._iteration, "elapsed_time": time.monotonic() - self._start}
+        )
+        with _files.replacing(str(self._path)) as file:
+            file.write(json.dumps(self.log, indent=4).encode())
+        if self._verbose:
+            say("  ".join([f"epoch {epoch}", *(f"{name} {value:.4f}" for name, value in figures.items())]))
+
+
+class TensorBoard(_Recorder):
+    """Writes TensorBoard scalars in `directory`: ``train/loss``, ``train/accuracy`` and ``validation/<metric>``.
+
+    Args:
+        steps: A training point is the mean of so many steps. With None there is one for each epoch.
+    """
+
+    def __init__(self, directory: str | os.PathLike[str] = "runs", steps: int | None = 100) -> None:
+        super().__init__(directory, steps)
+        self._writer: Any = None
+
+    def on_train_begin(self, run_context: RunContext) -> None:
+        super().on_train_begin(run_context)
+        if self._writes:
+            from tensorboardX import SummaryWriter
+
+            self._writer = SummaryWriter(str(self._directory.resolve()), flush_secs=10)
+
+    def __exit__(self, *error: Any) -> None:
+        if self._writer is not None:
+            self._writer.close()
+        self._writer = None
+
+    def _record(self, epoch: int, training: dict[str, float], validation: dict[str, float]) -> None:
+        for group, figures in ("train", training), ("validation", validation):
+            for name, value in figures.items():
+                self._writer.add_scalar(f"{group}/{name}", value, self._iteration)
+
+
+def _read_log(path: Path) -> list[dict[str, Any]]:
+    try:
+        records = json.loads(path.read_bytes())
+        if all(isinstance(r[key], int | float) for r in records for key in ("epoch", "iteration", "elapsed_time")):
+            return records
+    except (ValueError, TypeError, KeyError):
+        pass
+    raise ValueError(
+        f"{path} is not a log of LogReport, so the run cannot add to it. Move it, or use another directory."
+    )

@@ -1,0 +1,117 @@
+"""Callbacks that show how a run is going. Only rank 0 prints."""
+
+import math
+import time
+from typing import Any
+
+from cellnet import _checks
+from cellnet.train.callback._callback import Callback, RunContext
+from cellnet.train.callback._reading import last_loss, rank, say, step_in_epoch
+
+
+class LossMonitor(Callback):
+    """Prints rank 0's loss every `per_print_times` steps, or with 0 never, and the metrics of `Model.fit`.
+
+    A training loss that is NaN or infinite is a ValueError.
+    """
+
+    def __init__(self, per_print_times: int = 1) -> None:
+        self._per_print_times = _checks.integer("LossMonitor", "per_print_times", per_print_times, minimum=0)
+
+    def step_end(self, run_context: RunContext) -> None:
+        params = run_context.original_args()
+        loss = last_loss(params)
+        due = self._per_print_times and params.cur_step_num % self._per_print_times == 0
+        if due or not math.isfinite(loss):
+            line = f"epoch: {params.get('cur_epoch_num', 1)} step: {step_in_epoch(params)}, loss is {loss}"
+            if not math.isfinite(loss) and params.get("mode") != "eval":
+                raise ValueError(f"{line}, so training ends. Lower the learning rate, or check the data for NaN.")
+            say(line)
+
+    def on_train_epoch_end(self, run_context: RunContext) -> None:
+        super().on_train_epoch_end(run_context)
+        params = run_context.original_args()
+        if params.get("metrics"):
+            say(f"Eval result: epoch {params.cur_epoch_num}, metrics: {params.metrics}")
+
+
+class TimeMonitor(Callback):
+    """Prints the time of each epoch and evaluation, and of a step in it. The first ones include a compile.
+
+    Args:
+        data_size: Has no effect: the steps are counted.
+        data_time: Also print how much of a training epoch passed between its steps, waiting for data.
+    """
+
+    def __init__(self, data_size: int | None = None, data_time: bool = False) -> None:
+        self.data_size = data_size
+        self.data_time = _checks.flag("TimeMonitor", "data_time", data_time)
+        self._starts: dict[str, tuple[float, int]] = {}
+        self._waited = self._idle_since = 0.0
+
+    def epoch_begin(self, run_context: RunContext) -> None:
+        params = run_context.original_args()
+        self._starts[params.mode] = time.perf_counter(), params.cur_step_num
+        if params.mode == "train":
+            self._waited, self._idle_since = 0.0, time.perf_counter()
+
+    def epoch_end(self, run_context: RunContext) -> None:
+        params = run_context.original_args()
+        start, steps_before = self._starts[params.mode]
+        total, steps = (time.perf_counter() - start) * 1e3, max(1, params.cur_step_num - steps_before)
+        line = f"{params.mode.title()} epoch time: {total:.3f} ms, per step time: {total / steps:.3f} ms"
+        say(f"{line}, data time: {self._waited * 1e3:.3f} ms" if self.data_time and params.mode == "train" else line)
+
+    def on_train_step_begin(self, run_context: RunContext) -> None:
+        self._waited += time.perf_counter() - self._idle_since
+        self.step_begin(run_context)
+
+    def on_train_step_end(self, run_context: RunContext) -> None:
+        self.step_end(run_context)
+        self._idle_since = time.perf_counter()
+
+    # So that `Model.fit` calls them.
+
+    def on_eval_epoch_begin(self, run_context: RunContext) -> None:
+        self.epoch_begin(run_context)
+
+    def on_eval_epoch_end(self, run_context: RunContext) -> None:
+        self.epoch_end(run_context)
+
+
+class ProgressBar(Callback):
+    """Shows the epoch, the steps, the time left and rank 0's loss on standard error, drawn every `seconds`."""
+
+    def __init__(self, seconds: float = 0.5) -> None:
+        self._seconds = _checks.number("ProgressBar", "seconds", seconds)
+        self._bar: Any = None
+        self._due = 0.0
+
+    def on_train_epoch_begin(self, run_context: RunContext) -> None:
+        if self._bar is None and rank() == 0:
+            from tqdm import tqdm
+
+            params = run_context.original_args()
+            total = params.batch_num and params.batch_num * params.epoch_num
+            self._bar = tqdm(total=total, initial=params.cur_step_num, unit="step", mininterval=0, miniters=0)
+
+    def on_train_step_end(self, run_context: RunContext) -> None:
+        if self._bar is not None and time.monotonic() >= self._due:
+            self._draw(run_context.original_args())
+
+    def on_train_end(self, run_context: RunContext) -> None:
+        if self._bar is not None and "net_outputs" in run_context.original_args():
+            self._draw(run_context.original_args())
+        self.__exit__()
+
+    def __exit__(self, *error: Any) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        self._bar = None
+
+    def _draw(self, params: Any) -> None:
+        self._due = time.monotonic() + self._seconds
+        self._bar.total = params.batch_num and params.batch_num * params.epoch_num
+        self._bar.set_description(f"epoch {params.cur_epoch_num}/{params._last_epoch}", refresh=False)
+        self._bar.set_postfix_str(f"loss {last_loss(params):.4f}", refresh=False)
+        self._bar.update(params.cur_step_num - self._bar.n)

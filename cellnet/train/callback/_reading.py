@@ -1,0 +1,48 @@
+"""What the built-in callbacks read from a run, and how they print."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from cellnet import _launcher, context
+from cellnet.common import Tensor
+
+
+def rank() -> int:
+    return (context._settings.placement or _launcher.discover()).rank
+
+
+def say(line: str) -> None:
+    """Print on rank 0, above any progress bar."""
+    if rank() == 0:
+        from tqdm import tqdm
+
+        tqdm.write(line, nolock=True)
+        sys.stdout.flush()
+
+
+def last_loss(params: Any) -> float:
+    """This rank's loss in the last step: the mean of the first thing that the step returned."""
+    loss = params.net_outputs
+    if isinstance(loss, tuple | list):
+        loss = loss[0]
+    if isinstance(loss, Tensor):
+        return float((loss._data if loss._data.numel() == 1 else loss._data.double().mean()).item())
+    if not isinstance(loss, int | float | np.ndarray | np.number):
+        raise TypeError(f"A callback needs the loss, but the step returned {loss!r}. Return the loss first.")
+    return float(np.mean(loss))
+
+
+def step_in_epoch(params: Any) -> int:
+    """The number of the last step in its epoch, from 1. A user's own loop has only MindSpore's keys."""
+    if "_position" in params and params.mode == "train":
+        return params._position.step
+    return (params.cur_step_num - 1) % params.batch_num + 1 if params.get("batch_num") else params.cur_step_num
+
+
+def scalars(metrics: Mapping[str, Any]) -> dict[str, float]:
+    """The metrics that are one number."""
+    arrays = {name: np.asarray(v) for name, v in metrics.items() if not isinstance(v, tuple | list | dict)}
+    return {name: float(a.item()) for name, a in arrays.items() if a.size == 1 and a.dtype.kind in "biuf"}

@@ -1,0 +1,112 @@
+"""Callbacks that end a run early."""
+
+import math
+from typing import Any
+
+from cellnet import _checks, _messages
+from cellnet.common import Tensor
+from cellnet.train.callback._callback import Callback, RunContext
+from cellnet.train.callback._reading import last_loss, rank, say, scalars, step_in_epoch
+
+_BETTER_WHEN_LOWER = ("loss", "mae", "mse", "error", "distance", "perplexity")
+
+
+class EarlyStopping(Callback):
+    """Stops when `monitor` has not improved for `patience` epochs in a row, or with 0 for one.
+
+    Args:
+        monitor: The name of a metric of `Model.fit`; ``"eval_loss"``, the mean validation loss; or ``"loss"``, that of
+            the epoch's last training step.
+        min_delta: A smaller change is no improvement.
+        verbose: Print when it stops.
+        mode: ``"min"`` or ``"max"``. ``"auto"`` is ``"min"`` for the name of a loss, an error or a distance.
+        baseline: An epoch that does not beat it counts against `patience`.
+        restore_best_weights: When it stops, give every rank the Parameters and optimizer state of the best epoch.
+    """
+
+    def __init__(
+        self,
+        monitor: str = "eval_loss",
+        min_delta: float = 0,
+        patience: int = 0,
+        verbose: bool = False,
+        mode: str = "auto",
+        baseline: float | None = None,
+        restore_best_weights: bool = False,
+    ) -> None:
+        owner = "EarlyStopping"
+        if not isinstance(monitor, str):
+            raise TypeError(f"{owner}: monitor must be a name such as 'eval_loss', but got {monitor!r}.")
+        self.monitor = monitor
+        self.min_delta = abs(_checks.number(owner, "min_delta", min_delta, -math.inf))
+        self.patience = _checks.integer(owner, "patience", patience, minimum=0)
+        self.verbose = _checks.flag(owner, "verbose", verbose)
+        self.baseline = None if baseline is None else _checks.number(owner, "baseline", baseline, -math.inf)
+        self.restore_best_weights = _checks.flag(owner, "restore_best_weights", restore_best_weights)
+        if _checks.choice(owner, "mode", mode, ("auto", "min", "max")) == "auto":
+            mode = "min" if any(word in monitor.lower() for word in _BETTER_WHEN_LOWER) else "max"
+        self._sign = 1 if mode == "max" else -1
+        self._reset()
+
+    def on_train_begin(self, run_context: RunContext) -> None:
+        self._reset()
+
+    def on_train_epoch_end(self, run_context: RunContext) -> None:
+        params = run_context.original_args()
+        value = self._read(params)
+        if value is None:
+            return
+        self.wait += 1
+        if self._beats(value, self.best):
+            self.best = value
+            if self.restore_best_weights:
+                self._best_values = [parameter.value() for parameter in params.train_network.get_parameters()]
+            if self.baseline is None or self._beats(value, self.baseline):
+                self.wait = 0
+        if self.wait >= max(self.patience, 1):
+            self.stopped_epoch = params.cur_epoch_num
+            run_context.request_stop()
+            if self._best_values:
+                for parameter, best in zip(params.train_network.get_parameters(), self._best_values, strict=True):
+                    parameter.set_data(best)
+                run_context._restored = True
+
+    def on_train_end(self, run_context: RunContext) -> None:
+        self._best_values = []
+        if self.verbose and self.stopped_epoch:
+            say(f"Epoch {self.stopped_epoch:05d}: early stopping")
+
+    def _reset(self) -> None:
+        self.wait = self.stopped_epoch = 0
+        self.best = -self._sign * math.inf
+        self._best_values: list[Tensor] = []
+
+    def _beats(self, value: float, other: float) -> bool:
+        return self._sign * (value - other) > self.min_delta
+
+    def _read(self, params: Any) -> float | None:
+        if self.monitor == "loss":
+            return last_loss(params)
+        if "eval_results" not in params:
+            if params.get("valid_dataset") is None and rank() == 0:
+                _messages.warn(
+                    f"EarlyStopping watches {self.monitor!r}, but nothing is evaluated, so it never stops. "
+                    "Use Model.fit with a valid_dataset, or monitor='loss'."
+                )
+            return None
+        values = scalars(params.eval_results)
+        return values[_checks.choice("EarlyStopping", "monitor", self.monitor, [*values, "loss"])]
+
+
+class TerminateOnNaN(Callback):
+    """Stops all ranks when the loss of one is NaN or infinite, and says where on standard error."""
+
+    def on_train_step_end(self, run_context: RunContext) -> None:
+        params = run_context.original_args()
+        loss = last_loss(params)
+        if not math.isfinite(loss) and run_context._reason is None:
+            run_context._reason = (
+                f"training stops, since rank {rank()}'s loss is {loss} at epoch {params.cur_epoch_num}, step "
+                f"{step_in_epoch(params)}."
+            )
+            run_context.request_stop()

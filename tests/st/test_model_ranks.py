@@ -1,0 +1,158 @@
+"""`Model` and its callbacks over ranks. Each test is one rank."""
+
+import json
+import os
+import warnings
+
+import numpy as np
+import pytest
+import torch
+
+import cellnet
+from cellnet import Model, communication, dataset, nn
+from cellnet.train import (
+    Accuracy,
+    CheckpointConfig,
+    EarlyStopping,
+    LogReport,
+    Loss,
+    LossMonitor,
+    Metric,
+    ModelCheckpoint,
+    ProgressBar,
+    TerminateOnNaN,
+    TimeMonitor,
+)
+from tests.st.ranks import assert_same_bits_on_all_ranks, data_parallel, gather
+from tests.training import Calls, X, Y, batches, classifier, model_of
+
+pytestmark = pytest.mark.usefixtures("job")
+
+
+def own_batches(count):
+    return [(X[:5] + communication.get_rank() + index, Y[:5]) for index in range(count)]
+
+
+def steps_taken(model, *arguments, callbacks=()):
+    calls = Calls(end=lambda p: p.cur_step_num)
+    model.train(*arguments, [*callbacks, calls])
+    assert_same_bits_on_all_ranks(model.train_network)
+    (steps,) = set(gather(calls.seen[0]))
+    return steps
+
+
+def next_vote(step):
+    """Without MPI the ranks vote every ten steps."""
+    return step if communication.get_group_size() == 1 or "TORCHELASTIC_RUN_ID" not in os.environ else 10
+
+
+def test_a_stop_on_one_rank_stops_all_at_the_same_step():
+    rank, size = data_parallel()
+    assert steps_taken(model_of(), 2, own_batches(12), callbacks=[Calls(3)] * (rank == size - 1)) == next_vote(3)
+
+
+def test_a_step_with_its_own_reducer_is_stopped_together_too():
+    rank, net = communication.get_rank(), classifier()
+    step = nn.TrainOneStepCell(nn.WithLossCell(net, nn.CrossEntropyLoss()), nn.SGD(net.trainable_params()))
+    step.grad_reducer = nn.DistributedGradReducer(step.weights)
+    assert steps_taken(Model(step), 2, own_batches(12), callbacks=[Calls(3)] * (rank == 0)) == next_vote(3)
+
+
+def test_a_nan_on_the_last_rank_stops_all_and_rank_0_says_so(capfd, monkeypatch):
+    monkeypatch.setattr("cellnet._messages.report_descriptor", 2)
+    rank, size = data_parallel()
+    data = own_batches(12)
+    if rank == size - 1:
+        data[11] = X[:5] * np.nan, Y[:5]
+    assert steps_taken(model_of(), 2, data, callbacks=[TerminateOnNaN()]) == 12
+    assert capfd.readouterr().err.count(f"rank {size - 1}'s loss is nan at epoch 1, step 12") == (rank == 0)
+
+
+class Unsized:
+    def __init__(self, data):
+        self.data = data
+
+    def __iter__(self):
+        return iter(self.data)
+
+
+@pytest.mark.parametrize("kind", [list, Unsized])
+def test_unequal_numbers_of_batches_end_each_epoch_with_the_shortest(kind):
+    rank, size = data_parallel()
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        assert steps_taken(model_of(), 2, kind(own_batches(1 + size - rank))) == 4
+    assert sum("unequal numbers of batches" in str(w.message) for w in caught) == (rank == 0 and size > 1)
+
+
+@pytest.mark.parametrize("kind", [list, Unsized])
+def test_a_rank_with_no_batch_is_an_error_on_all(kind):
+    rank, _ = data_parallel()
+    with warnings.catch_warnings(action="ignore"), pytest.raises(ValueError, match="gave no batch"):
+        model_of().train(1, kind(own_batches(2 * rank)))
+
+
+class LabelSum(Metric):
+    """It knows nothing of ranks."""
+
+    def clear(self):
+        self.total = 0
+
+    def update(self, logits, labels):
+        self.total += int(labels.asnumpy().sum()) + 100 * len(labels)
+
+    def eval(self):
+        return self.total
+
+
+@pytest.mark.parametrize("plain", [False, True])
+@pytest.mark.parametrize("count", [1, 7])
+def test_a_sharded_eval_is_the_one_process_score_of_rank_0s_model(count, plain):
+    rank, size = data_parallel()
+    net = nn.SequentialCell(nn.BatchNorm1d(3), classifier())
+    model = model_of(net, metrics={"acc": Accuracy(), "loss": Loss(), **({"labels": LabelSum()} if plain else {})})
+    model.train(1, own_batches(3))
+    own = {name: p.asnumpy() for name, p in net.parameters_and_names()}
+    mean, variance, gamma, beta, weight, bias = gather(own)[0].values()
+    logits = ((X[:count] - mean) / np.sqrt(variance + 1e-5) * gamma + beta) @ weight.T + bias
+    expected = {
+        "acc": np.mean(logits.argmax(1) == Y[:count]),
+        "loss": torch.nn.functional.cross_entropy(torch.tensor(logits), torch.tensor(Y[:count])).item(),
+        **({"labels": Y[:count].sum() + 100 * count} if plain else {}),
+    }
+    shard = dataset.NumpySlicesDataset((X[:count], Y[:count]), ["x", "y"], num_shards=size, shard_id=rank).batch(2)
+    for _ in range(2):
+        assert model.eval(shard) == pytest.approx(expected, rel=1e-5)
+    assert all(np.array_equal(p.asnumpy(), own[name]) for name, p in net.parameters_and_names())
+    assert len({own["0.moving_mean"].tobytes() for own in gather(own)}) == size
+
+
+def test_rank_0_can_evaluate_an_unsharded_set_alone_in_the_middle_of_training():
+    rank, _ = data_parallel()
+    model = model_of(rate=0.0)
+    expected = np.mean(model.predict(X).asnumpy().argmax(1) == Y)
+    scores = Calls(step_end=lambda p: model.eval(batches(4))["acc"])
+    assert steps_taken(model, 1, own_batches(2), callbacks=[scores] * (rank == 0)) == 2
+    assert scores.seen == [expected] * 2 * (rank == 0)
+
+
+def test_early_stopping_on_one_rank_gives_all_its_best_weights():
+    rank, size = data_parallel()
+    net = classifier()
+    weights = Calls(epoch_end=lambda p: net.weight.asnumpy())
+    stopping = EarlyStopping("loss", min_delta=100, patience=2, restore_best_weights=True)
+    assert steps_taken(model_of(net), 9, own_batches(1), callbacks=[weights, stopping][: 1 + (rank == size - 1)]) == 3
+    np.testing.assert_array_equal(net.weight.asnumpy(), weights.seen[0])
+
+
+def test_rank_0_alone_prints_and_logs_and_a_checkpoint_is_written_once(tmp_path, capfd):
+    rank, _ = data_parallel()
+    shared, own = gather(tmp_path)[0] / "shared", tmp_path / f"rank{rank}"
+    net = nn.SequentialCell(nn.BatchNorm1d(3), classifier())
+    savers = [ModelCheckpoint("a", folder, CheckpointConfig(keep_checkpoint_max=1)) for folder in (shared, own)]
+    model_of(net).train(2, own_batches(2), [LossMonitor(), TimeMonitor(), ProgressBar(), LogReport(own), *savers])
+    saved = [cellnet.load_checkpoint(saver.latest_ckpt_file_name)["0.moving_mean"].tolist() for saver in savers]
+    assert saved == [gather(net[0].moving_mean.tolist())[0], net[0].moving_mean.tolist()]
+    assert os.listdir(shared) == ["a-2_2.ckpt"]
+    printed = capfd.readouterr()
+    assert (bool(printed.out), bool(printed.err), (own / "log").exists()) == (rank == 0,) * 3
+    assert rank or len(json.loads((own / "log").read_text())) == 2
