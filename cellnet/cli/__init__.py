@@ -11,6 +11,8 @@ import cellnet
 
 __all__ = ["main"]
 
+_MODELS = ("lenet", "mlp", "resnet18", "resnet20", "resnet50", "vgg11")
+
 
 class CommandError(Exception):
     """A mistake that the user can correct. It is shown as one line, with no traceback."""
@@ -48,11 +50,14 @@ def _parser() -> argparse.ArgumentParser:
         "program", nargs=argparse.REMAINDER, metavar="PROGRAM", help="a .py file or any command, and its arguments"
     )
 
-    train = command("train", "Train LeNet on MNIST-format files, or on scikit-learn's digits.")
+    train = command("train", "Train an image classifier on a folder of data, or on scikit-learn's digits.")
     train.add_argument(
         "-n", dest="ranks", type=_at_least(1), metavar="N", help="ranks (default: the launcher's, or else 1)"
     )
-    train.add_argument("--data", type=Path, metavar="DIR", help="a folder of the four MNIST-format files")
+    train.add_argument(
+        "--data", type=Path, metavar="DIR", help="MNIST-format files, CIFAR-10's .bin files, or a folder for each class"
+    )
+    train.add_argument("--model", type=str.lower, choices=_MODELS, default="lenet", help="default: lenet")
     train.add_argument("--epochs", type=_at_least(1), help="default: 5, or 30 on the digits")
     train.add_argument("--batch-size", type=_at_least(1), default=32, help="samples per rank and step (default: 32)")
     train.add_argument("--lr", type=_rate, default=0.02, help="the first learning rate (default: 0.02)")

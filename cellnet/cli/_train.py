@@ -21,7 +21,7 @@ def main(options: argparse.Namespace) -> int:
             raise CommandError(
                 f"-n is {options.ranks}, but {placement.launcher} started {placement.size} rank(s). Leave -n out."
             )
-        train, test = _images.load(options.data)
+        train, test = _images.load(options.data, options.out)
         if placement.rank == 0:
             _check_writable(options)
     except CommandError:
@@ -32,9 +32,9 @@ def main(options: argparse.Namespace) -> int:
     if placement.launcher is None and (options.ranks or 1) > 1:
         _run.launch(options.ranks, [sys.executable, "-m", "cellnet", *options.argv])
 
-    from cellnet.cli import _train_lenet
+    from cellnet.cli import _train_rank
 
-    _train_lenet.run(options, placement, train, test)
+    _train_rank.run(options, placement, train, test)
     return 0
 
 

@@ -10,12 +10,14 @@ from matplotlib.figure import Figure
 from cellnet.cli import CommandError
 
 
-def write_files(folder: Path, losses: list[np.ndarray], seconds: float) -> None:
+def write_files(folder: Path, model: str, losses: list[float], seconds: float) -> None:
     """The two text files have the format of MindSpore's NCCL system test."""
     try:
         (folder / "ms_time.txt").write_text(f"time:{datetime.timedelta(seconds=seconds)}", encoding="utf-8")
-        (folder / "ms_loss.txt").write_text(f"loss:{losses[-5:]}", encoding="utf-8")
-        _plot(np.array(losses)).savefig(folder / "loss.png", dpi=120)
+        (folder / "ms_loss.txt").write_text(
+            f"loss:{[np.array(loss, np.float32) for loss in losses[-5:]]}", encoding="utf-8"
+        )
+        _plot(model, np.array(losses)).savefig(folder / "loss.png", dpi=120)
     except OSError as error:
         raise CommandError(f"cannot write {error.filename or folder}: {error.strerror}.") from None
 
@@ -30,9 +32,9 @@ def print_summary(folder: Path, step_seconds: list[float], joined_batch: int, ac
     print(f"test accuracy: {accuracy:.4f}", flush=True)
 
 
-def _plot(losses: np.ndarray) -> Figure:
+def _plot(model: str, losses: np.ndarray) -> Figure:
     figure = Figure(figsize=(7, 4), layout="constrained")
-    axes = figure.add_subplot(title="LeNet: training loss on rank 0", xlabel="step", ylabel="cross-entropy")
+    axes = figure.add_subplot(title=f"{model}: training loss on rank 0", xlabel="step", ylabel="cross-entropy")
     steps = np.arange(1, len(losses) + 1)
     axes.plot(steps, losses, ".", markersize=2, alpha=0.4, label="each step")
     window = max(1, len(losses) // 50)

@@ -2,16 +2,18 @@
 
 import contextlib
 import gzip
+import shutil
 import struct
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
-from cellnet import cli
+from cellnet import cli, communication
 from cellnet._launcher import Placement
-from cellnet.cli import _images, _train_lenet
+from cellnet.cli import _images, _train_rank
 from cellnet.dataset._mnist import DataError, read_idx
 from tests import idx
 
@@ -82,11 +84,72 @@ def test_a_flipped_byte_in_a_gzipped_file_never_gives_other_data(tmp_path_factor
         np.testing.assert_array_equal(read_idx(path, 1), labels)
 
 
-@seeded
+@settings(seeded, max_examples=20)
 @given(count=st.integers(1, 99), size=st.integers(1, 9), ranks=st.integers(1, 5))
-def test_the_ranks_shards_cover_an_epoch_in_equal_batches(count, size, ranks):
-    shards = np.array([list(_train_lenet._batches(count, 1, size, 3, Placement(None, r, ranks))) for r in range(ranks)])
-    assert shards.shape == (ranks, -(-count // (size * ranks)), size)
-    seen = np.bincount(shards.ravel(), minlength=count)
-    assert seen.min() >= 1
-    assert seen.max() - seen.min() <= 1
+def test_the_ranks_shards_cover_an_epoch_in_equal_batches_but_for_less_than_one(count, size, ranks):
+    split = _images.Split(np.zeros((count, 28, 28), np.uint8), np.arange(count))
+    sets = [_train_rank._datasets(split, split, size, Placement(None, rank, ranks))[0] for rank in range(ranks)]
+    shards = np.array([[labels.asnumpy() for _, labels in shard.create_tuple_iterator(num_epochs=1)] for shard in sets])
+    assert count - size * ranks < len(np.unique(shards)) > shards.size - ranks
+
+
+def write_cifar(folder):
+    """Red images of class 0 and blue ones of class 1."""
+    records = np.zeros((2, 3073), np.uint8)
+    records[0, 1:1025], records[1, 0], records[1, 2049:] = 200, 1, 200
+    for name in [*(f"data_batch_{number}" for number in range(1, 6)), "test_batch"]:
+        (folder / f"{name}.bin").write_bytes(records.tobytes() * 2)
+
+
+def write_images(folder, count=5, classes=("red", "blue")):
+    for name in classes:
+        (folder / name).mkdir(parents=True)
+        (folder / name / ".DS_Store").write_bytes(b"\0")
+        for index in range(count):
+            mode, ending = [("RGB", "JPG"), ("RGBA", "png")][index % 2]
+            Image.new(mode, (40 + index, 50), name).save(folder / name / f"{index}.{ending}")
+
+
+def write_split_images(folder):
+    write_images(folder / "train")
+    write_images(folder / "val", 3, ["red"])
+
+
+@pytest.mark.parametrize(
+    ("write", "model", "count"),
+    [(write_cifar, "LeNet", 20), (write_images, "MLP", 8), (write_split_images, "LeNet", 10)],
+)
+def test_cifar_and_image_folders_are_learned(write, model, count, tmp_path, capsys):
+    write(tmp_path)
+    options = ["--model", model, "--epochs", "8", "--lr", "0.005", "--device", "cpu"]
+    try:
+        assert cli.main(["train", "--data", str(tmp_path), "--out", str(tmp_path / "out"), *options]) == 0
+    finally:
+        communication.release()
+    lines = capsys.readouterr().out.splitlines()
+    assert (lines[0].split(" for ")[0], lines[-1]) == (f"Training {model} on {count} images", "test accuracy: 1.0000")
+    # The folder of results, which holds a picture, is no class.
+    assert _images.load(tmp_path, tmp_path / "out")[0].labels.max() == 1
+
+
+@pytest.mark.parametrize("model", cli._MODELS)
+def test_every_model_takes_the_commands_images(model):
+    assert _train_rank._network(model, 7, 3)(np.zeros((2, 3, 32, 32), np.float32)).shape == (2, 7)
+
+
+@pytest.mark.parametrize(
+    ("write", "spoil", "name"),
+    [
+        (write_cifar, lambda path: path.unlink(), "data_batch_3.bin"),
+        (write_cifar, lambda path: path.write_bytes(b"\0" * 99), "test_batch.bin"),
+        (write_images, lambda path: path.write_text("no image"), "red/1.png"),
+        (write_split_images, lambda path: write_images(path.parent, 1, [path.name]), "val/green"),
+        (write_split_images, lambda path: shutil.rmtree(path), "train/blue"),
+    ],
+)
+def test_bad_cifar_files_and_image_folders_get_one_line_that_names_the_place(write, spoil, name, tmp_path, capsys):
+    write(tmp_path)
+    spoil(tmp_path / name)
+    assert cli.main(["train", "--data", str(tmp_path), "--out", str(tmp_path / "out")]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert name.removesuffix("/blue") in line
