@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
+import torch.distributed as dist
 
 from cellnet import context, nn
 from cellnet.common import Parameter
@@ -23,9 +24,7 @@ class Team:
         self.rank = self.group.rank if self.group else 0
         #: It is fixed, and not timed, so that the same job always stops at the same step.
         self.steps_between_votes = _STEPS_BETWEEN_SLOW_VOTES if self.group and self.group.mpi is None else 1
-        # On the CPU a vote does not wait for the GPU. Only a smaller group on GPUs has no way to talk there.
-        on_cpu = self.group is None or self.group.mpi is not None or self.group.name == _world.WORLD
-        device = self.group.order.device if self.group and not on_cpu else torch.device("cpu")
+        device = self.group.order.device if self.group and not _talks_on_cpu(self.group) else torch.device("cpu")
         self._no, self._yes = torch.tensor([[0], [1]], device=device)
 
     @classmethod
@@ -58,3 +57,8 @@ class Team:
         for parameter in parameters:
             if self.group and not parameter.layerwise_parallel:
                 self.group.broadcast(parameter._storage, root)
+
+
+def _talks_on_cpu(group: Communicator) -> bool:
+    """Whether `group` takes CPU tensors, with which a vote does not wait for the GPU."""
+    return group.mpi is not None or (group.name == _world.WORLD and dist.get_backend() != "nccl")

@@ -154,6 +154,7 @@ class Training:
         if any(reasons) and self._team.rank == 0:
             _messages.report(next(filter(None, reasons)))
         if any(restored):
+            self._context._restored = True
             self._team.broadcast(self._params.train_network.get_parameters(), restored.index(True))
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import cellnet
-from cellnet import Model, communication, dataset, nn
+from cellnet import Model, communication, dataset, nn, parallel
 from cellnet.train import (
     Accuracy,
     CheckpointConfig,
@@ -56,6 +56,14 @@ def test_a_step_with_its_own_reducer_is_stopped_together_too():
     step = nn.TrainOneStepCell(nn.WithLossCell(net, nn.CrossEntropyLoss()), nn.SGD(net.trainable_params()))
     step.grad_reducer = nn.DistributedGradReducer(step.weights)
     assert steps_taken(Model(step), 2, own_batches(12), callbacks=[Calls(3)] * (rank == 0)) == next_vote(3)
+
+
+def test_a_multi_node_optimizer_makes_the_ranks_stop_together_too():
+    comm, net = parallel.create_communicator(), classifier()
+    model = Model(
+        net, nn.CrossEntropyLoss(), parallel.create_multi_node_optimizer(nn.SGD(net.trainable_params()), comm)
+    )
+    assert steps_taken(model, 2, own_batches(12), callbacks=[Calls(3)] * (comm.rank == 0)) == next_vote(3)
 
 
 def test_a_nan_on_the_last_rank_stops_all_and_rank_0_says_so(capfd, monkeypatch):

@@ -46,10 +46,11 @@ class EarlyStopping(Callback):
         if _checks.choice(owner, "mode", mode, ("auto", "min", "max")) == "auto":
             mode = "min" if any(word in monitor.lower() for word in _BETTER_WHEN_LOWER) else "max"
         self._sign = 1 if mode == "max" else -1
-        self._reset()
+        self.wait, self.stopped_epoch, self.best = 0, 0, -self._sign * math.inf
+        self._best_values: list[Tensor] = []
 
     def on_train_begin(self, run_context: RunContext) -> None:
-        self._reset()
+        self.wait, self.stopped_epoch, self.best, self._best_values = 0, 0, -self._sign * math.inf, []
 
     def on_train_epoch_end(self, run_context: RunContext) -> None:
         params = run_context.original_args()
@@ -75,11 +76,6 @@ class EarlyStopping(Callback):
         self._best_values = []
         if self.verbose and self.stopped_epoch:
             say(f"Epoch {self.stopped_epoch:05d}: early stopping")
-
-    def _reset(self) -> None:
-        self.wait = self.stopped_epoch = 0
-        self.best = -self._sign * math.inf
-        self._best_values: list[Tensor] = []
 
     def _beats(self, value: float, other: float) -> bool:
         return self._sign * (value - other) > self.min_delta
