@@ -1,6 +1,7 @@
 """Checkpoints as safetensors files, with MindSpore's metadata."""
 
 import json
+import math
 import zlib
 from collections.abc import Callable
 from typing import BinaryIO
@@ -59,6 +60,8 @@ def read(path: str, wanted: Callable[[str], bool]) -> tuple[Stored, bool]:
         if wanted(name):
             if tensor.dtype not in _BY_TORCH:
                 raise Damaged(f"{name!r} is {tensor.dtype}, which cellnet lacks (choice_func can leave it out)")
+            if math.prod(filter(None, tensor.shape)) >= 2**63:
+                raise Damaged(f"{name!r} claims the shape {tuple(tensor.shape)}")
             values[name] = tensor
     if metadata.get("crc_num", "0") != str(crc):
         raise Damaged("its CRC does not match its content")
