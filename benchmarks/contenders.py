@@ -17,6 +17,8 @@ LABELS = {
     "mindspore": "MindSpore",
 }
 PEERS = list(LABELS)[1:]
+#: Takes part in the start times alone. JAX keeps no compiled code unless it is told where.
+CACHED_JAX = "JAX with a compilation cache"
 EAGER = ["eager", "channels-last"]
 
 #: By how much two contenders' losses may differ.

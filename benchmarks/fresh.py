@@ -1,5 +1,6 @@
 """What only a new process shows: the time from launch to the first loss, and the peak memory."""
 
+import compileall
 import os
 import statistics
 import sys
@@ -9,16 +10,18 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
 from benchmarks import child, machine
-from benchmarks.contenders import TOLERANCE
+from benchmarks.contenders import CACHED_JAX, TOLERANCE
 from benchmarks.results import Result
+from cellnet import _messages
 
 LAUNCHES = 3
 MEMORY_STEPS = 10
 
 
 def start_times(workload: str, peers: Sequence[str], mindspore: str | None) -> Result:
-    """The peers find their disk caches warm. cellnet starts once with empty ones, and then with what that left."""
+    """The peers' disk caches are warm. cellnet starts once with empty ones, and then with what that left."""
     losses = {}
+    compileall.compile_dir(_messages.PACKAGE_DIR, quiet=1)  # As pip has for the peers.
     with tempfile.TemporaryDirectory() as cache, machine.pinned():
 
         def launch(name: str) -> float:
@@ -28,7 +31,8 @@ def start_times(workload: str, peers: Sequence[str], mindspore: str | None) -> R
                 return time.perf_counter() - start
 
         cold = launch("cellnet")
-        for name in {"compile", "jax"}.intersection(peers):
+        peers = [*peers, *[CACHED_JAX] * ("jax" in peers)]
+        for name in {"compile", CACHED_JAX}.intersection(peers):
             launch(name)
         rounds = [{name: launch(name) for name in ["cellnet", *peers]} for _ in range(LAUNCHES)]
     if not all(abs(loss - losses["cellnet"]) <= TOLERANCE for loss in losses.values()):
@@ -55,4 +59,7 @@ def _started(name: str, cache: str, mindspore: str | None = None) -> AbstractCon
         # Inductor keeps its precompiled headers in the temporary folder, wherever its cache is.
         folders = {"CELLNET_CACHE_DIR": f"{cache}/cellnet", "TORCHINDUCTOR_CACHE_DIR": f"{cache}/inductor"}
         environment |= folders | {"TMPDIR": cache}
+    if name == "jax":
+        environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+    name = "jax" if name == CACHED_JAX else name
     return child.started(name, mindspore if name == "mindspore" and mindspore else sys.executable, environment)

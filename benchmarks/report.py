@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import table
-from benchmarks.contenders import EAGER, LABELS, PEERS
+from benchmarks.contenders import CACHED_JAX, EAGER, LABELS, PEERS
 from benchmarks.results import Result
 from benchmarks.workload import NAMES
 
@@ -144,12 +144,15 @@ def _scaled(races: list[Result], usual: list[Result]) -> str:
 
 def _start(start: Result) -> str:
     warm = start["warm"]
-    rows = [["cellnet, cold", f"{start['cold']:.1f}"], *([LABELS[name], f"{warm[name]:.2f}"] for name in warm)]
+    rows = [
+        ["cellnet, cold", f"{start['cold']:.1f}"],
+        *([LABELS.get(name, name), f"{warm[name]:.2f}"] for name in warm),
+    ]
     text = _markdown(["Program", "Seconds"], rows)
-    if "jax" in warm:
-        speed = warm["jax"] / warm["cellnet"]
+    for name in (name for name in ("jax", CACHED_JAX) if name in warm):
+        speed = warm[name] / warm["cellnet"]
         verdict = f"Target: {table.START_TARGET}x. Met: {_yes(speed >= table.START_TARGET)}."
-        text += f"\nA warm start is {speed:.2f} times as fast as JAX's. {verdict}\n"
+        text += f"\nA warm start is {speed:.2f} times as fast as that of {LABELS.get(name, name)}. {verdict}\n"
     return text
 
 

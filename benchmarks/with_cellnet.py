@@ -1,5 +1,7 @@
 """The workloads as a cellnet user writes them. With the import root changed, MindSpore runs this file too."""
 
+from collections.abc import Callable
+
 from benchmarks import layers
 from benchmarks.workload import ADAM_EPSILON, BETA1, BETA2, MOMENTUM, Batch, Step, Workload
 from cellnet import Parameter, Tensor, nn
@@ -67,7 +69,7 @@ def _cell(layer: layers.Layer) -> nn.Cell:
             return Attention(layer)
         case layers.Residual():
             return Residual(layer)
-    return {
+    plain: dict[str, Callable[[], nn.Cell]] = {
         "relu": nn.ReLU,
         "gelu": lambda: nn.GELU(approximate=False),
         "max_pool": lambda: nn.MaxPool2d(2, 2),
@@ -75,7 +77,8 @@ def _cell(layer: layers.Layer) -> nn.Cell:
         "global_mean": GlobalMean,
         "flatten": nn.Flatten,
         "tokens": Tokens,
-    }[layer]()
+    }
+    return plain[layer]()
 
 
 def network(described: list[layers.Layer]) -> nn.Cell:

@@ -121,7 +121,7 @@ class _Builder:
 
     def _batch_norm(self, channels: int) -> Apply:
         index = len(self.statistics)
-        self.statistics.append(np.float32([[0], [1]]).repeat(channels, 1))
+        self.statistics.append(np.array([[0], [1]], np.float32).repeat(channels, 1))
         affine = self._holding(lambda x, gamma, beta: x * gamma + beta, np.ones(channels), np.zeros(channels))
 
         def apply(params: list[Any], statistics: list[Any], x: Any) -> Any:

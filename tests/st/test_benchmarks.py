@@ -66,7 +66,7 @@ def test_the_report_holds_the_latest_results_to_their_targets():
     assert text.count("| lenet | 1 | 3x |") == 1
     assert "| lenet | 1 | 3x | 2.00x (2.00 to 2.00) | **no** | JAX |" in text
     assert "| lenet | 1 | 100 | 50.0 | 25% |" in text
-    assert "A warm start is 1.50 times as fast as JAX's. Target: 1x. Met: yes." in text
+    assert "A warm start is 1.50 times as fast as that of JAX. Target: 1x. Met: yes." in text
     assert "| cellnet, cold | 600 | 1.50 | **no** |\n| cellnet, warm | 440 | 1.10 | yes |" in text
 
 
