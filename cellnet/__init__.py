@@ -12,7 +12,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from cellnet._api import *  # noqa: F403
 
-from cellnet import _messages
+from cellnet import _imports, _messages
 from cellnet._messages import CellnetWarning as CellnetWarning
 
 _ROOMS = (
@@ -23,15 +23,20 @@ _ROOMS = (
 
 def __getattr__(name: str) -> Any:
     if name in _ROOMS:
-        return importlib.import_module(f"cellnet.{name}")
+        return _load(name)
     if name == "__all__" or not name.startswith("_"):
-        api = importlib.import_module("cellnet._api")
+        api = _load("_api")
         if name == "bool":  # It is not in ``__all__``, where a star import would hide Python's.
             return api.bool_
         if name == "__all__" or name in api.__all__:
             globals()[name] = value = getattr(api, name)
             return value
     raise _messages.lacking("cellnet", name, sys.modules[__name__])
+
+
+def _load(module: str) -> Any:
+    with _imports.collection_paused():
+        return importlib.import_module(f"cellnet.{module}")
 
 
 def __dir__() -> list[str]:

@@ -54,3 +54,9 @@ def only(owner: str, name: str, value: Any, supported: Any) -> None:
 def environment_switch(name: str) -> bool:
     """An environment variable that is on unless it is 0."""
     return choice("The environment", name, os.environ.get(name) or "1", ("0", "1")) == "1"
+
+
+def environment_integer(name: str, default: int, minimum: int = 1) -> int:
+    """An environment variable that holds a whole number."""
+    text = os.environ.get(name) or str(default)
+    return integer("The environment", name, int(text) if text.isdecimal() else text, minimum)

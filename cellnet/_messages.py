@@ -12,6 +12,7 @@ PACKAGE_DIR = os.path.dirname(__file__) + os.sep
 
 #: Where `report` writes. The pytest plugin points it past pytest's capture.
 report_descriptor = 2
+_warned: set[str] = set()
 
 
 class CellnetWarning(UserWarning):
@@ -25,6 +26,13 @@ def warn(message: str) -> None:
     files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(None))
     depth = next((n for n, name in enumerate(files) if not name.startswith(PACKAGE_DIR)), 0)
     warnings.warn(message, CellnetWarning, stacklevel=depth + 2)
+
+
+def warn_once(message: str) -> None:
+    """`warn`, unless this process has said so before."""
+    if message not in _warned:
+        _warned.add(message)
+        warn(message)
 
 
 def report(message: str) -> None:

@@ -3,6 +3,7 @@
 The tracing imports take seconds, so they wait until a function needs them.
 """
 
+import importlib
 import itertools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -14,19 +15,23 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
+from cellnet import _imports
+
 
 def trace_on_fake_tensors(
-    function: Callable[..., Any], examples: Sequence[torch.Tensor], on_node: Callable[[torch.fx.Node], None]
+    function: Callable[..., Any], examples: Sequence[torch.Tensor], on_call: Callable[..., None]
 ) -> torch.fx.GraphModule:
     """The ATen operations of ``function(*examples)``. A real tensor that it touches becomes a ``get_attr`` node.
 
-    `on_node` gets each operation's node while the code that asked for it is still on the stack.
+    `on_call` gets each operator with its arguments, its result and its nodes, while its caller is still on the stack.
     """
+    with _imports.collection_paused():
+        importlib.import_module("torch._dynamo")
     from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
 
     def with_stand_ins(*fakes: torch.Tensor) -> Any:
         mode: Any = get_proxy_mode()
-        with _StandIns(mode.tracer.graph, on_node):
+        with _StandIns(mode.tracer.graph, on_call):
             return function(*fakes)
 
     return make_fx(with_stand_ins, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
@@ -35,18 +40,21 @@ def trace_on_fake_tensors(
 class _StandIns(TorchDispatchMode):
     """Gives each real tensor a fake alias. Fake mode alone would really run ``real += 1``, and fold ``real + 1``."""
 
-    def __init__(self, graph: torch.fx.Graph, on_node: Callable[[torch.fx.Node], None]) -> None:
+    def __init__(self, graph: torch.fx.Graph, on_call: Callable[..., None]) -> None:
         super().__init__()
-        self._graph, self._on_node = graph, on_node
+        self._graph, self._on_call = graph, on_call
         self._aliases: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        self._originals: dict[int, torch.Tensor] = {}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        given = aliased = args, kwargs or {}
         if func is not torch.ops.aten.lift_fresh.default:  # It brings in a literal, such as ``torch.tensor(2)``.
-            args, kwargs = tree_map_only(torch.Tensor, self._alias, (args, kwargs))
+            aliased = tree_map_only(torch.Tensor, self._alias, given)
         count = len(self._graph.nodes)
-        result = func(*args, **kwargs or {})
-        for node in itertools.islice(reversed(self._graph.nodes), len(self._graph.nodes) - count):
-            self._on_node(node)
+        result = func(*aliased[0], **aliased[1])
+        if func is not torch.ops.prim.device.default:
+            nodes = list(itertools.islice(reversed(self._graph.nodes), len(self._graph.nodes) - count))
+            self._on_call(func, *given, self._originals.get(id(result), result), nodes)
         return result
 
     def _alias(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -54,7 +62,52 @@ class _StandIns(TorchDispatchMode):
             return tensor
         if id(tensor) not in self._aliases:
             self._aliases[id(tensor)] = tensor, torch.ops.aten.alias.default(tensor)
+            self._originals[id(self._aliases[id(tensor)][1])] = tensor
         return self._aliases[id(tensor)][1]
+
+
+class Hollow(torch.Tensor):
+    """A CPU tensor with a layout and no memory. Unlike a fake tensor it needs neither Dynamo nor SymPy."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @staticmethod
+    def __new__(cls, shape: Sequence[int], dtype: torch.dtype, strides: Any = None, offset: int | None = None) -> Any:
+        return torch.Tensor._make_wrapper_subclass(cls, shape, strides, offset, dtype=dtype, device=torch.device("cpu"))
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        raise RuntimeError("This tensor comes from a trace, so it has no values. Return it from the traced function.")
+
+
+def answering(answer: Callable[[Any, Any, Any], Any]) -> AbstractContextManager[Any]:
+    """In this block no operator runs. Its result is ``answer(operator, args, kwargs)``."""
+    return _Answers(answer)
+
+
+class _Answers(TorchDispatchMode):
+    def __init__(self, answer: Callable[[Any, Any, Any], Any]) -> None:
+        super().__init__()
+        self._answer = answer
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # To be skipped by Dynamo, it would import it.
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self._answer(func, args, kwargs or {})
+
+
+def gradients(
+    ends: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor], seeds: Sequence[Any], keep: bool, nested: bool
+) -> tuple[torch.Tensor | None, ...]:
+    """``torch.autograd.grad``, with None for an unused input."""
+    if not isinstance(ends[0], Hollow):
+        return torch.autograd.grad(ends, inputs, seeds, keep, nested, allow_unused=True)
+    # That function imports SymPy to check the seeds, which it did when this call was first traced.
+    with torch._C.DisableTorchFunction():
+        arguments = tuple(seeds), keep, nested, tuple(inputs), True
+        return torch.autograd.graph._engine_run_backward(tuple(ends), *arguments, accumulate_grad=False)
 
 
 def real_tensors() -> AbstractContextManager[Any]:
@@ -81,8 +134,49 @@ def assert_on_device(condition: torch.Tensor, message: str) -> None:
 def compiler_errors() -> tuple[type[Exception], ...]:
     """What ``torch.compile`` raises when it cannot build a graph. Nothing of the graph has run by then."""
     from torch._dynamo.exc import TorchDynamoException
+    from torch._inductor.exc import CppCompileError, InvalidCxxCompiler
 
-    return (TorchDynamoException,)
+    return TorchDynamoException, CppCompileError, InvalidCxxCompiler
+
+
+def gives_new_memory(op: Any) -> bool:
+    """Whether the results of the operator `op` are sure to be no views of its arguments."""
+    if not isinstance(op, torch._ops.OpOverload) or "unsafe_" in op.name():
+        return False
+    return not any(result.alias_info for result in op._schema.returns)
+
+
+#: ``reinterpret(tensor, shape, strides, offset)``: a view whose offset counts from the tensor's own.
+reinterpret = torch._C._dynamo.guards._reinterpret_tensor  # type: ignore[attr-defined]
+
+
+def inductor_code(graph: torch.fx.GraphModule, examples: list[Any], options: dict[str, Any]) -> str:
+    """The Python module that Inductor writes for a CPU graph from Dynamo, with its C++ as text. None of it is built."""
+    from unittest import mock
+
+    import torch._inductor
+    from torch._inductor.async_compile import AsyncCompile
+    from torch._inductor.graph import GraphLowering
+
+    written: list[str] = []
+    with (
+        mock.patch.object(AsyncCompile, "cpp_pybinding"),
+        mock.patch.object(GraphLowering, "save_output_code", staticmethod(written.append)),
+        torch._functorch.config.patch(enable_autograd_cache=False),
+    ):
+        torch._inductor.compile(graph, examples, options)
+    return "".join(written)
+
+
+def built_with_inductors_flags(source: str) -> bytes:
+    """A shared library of C++ that Inductor wrote. Its way of building one has the headers precompiled."""
+    from torch._inductor import config
+    from torch._inductor.codecache import CppPythonBindingsCodeCache
+
+    with config.patch({"cpp.vec_isa_ok": True}):
+        entry = CppPythonBindingsCodeCache.load_pybinding(["int64_t"], source + '\nextern "C" void kernel(int64_t) {}')
+    with open(entry.__self__.__file__, "rb") as library:
+        return library.read()
 
 
 def recording_draws(draws: list[Any]) -> AbstractContextManager[Any]:

@@ -11,12 +11,12 @@ _library.define("in_range(Tensor values, int count, str got, str advice, int? ig
 
 def _in_range(values: torch.Tensor, count: int, got: str, advice: str, ignored: int | None) -> torch.Tensor:
     result = values.to(torch.int64, memory_format=torch.contiguous_format, copy=True)
-    flat = result.numpy().reshape(-1)
-    if ignored is not None:
-        flat = flat[flat != ignored]
-    # As unsigned numbers, the negative values are the largest.
-    if flat.size and flat.view("uint64").max() >= count:
-        raise ValueError(f"{got} {flat[(flat < 0) | (flat >= count)][0]}{advice}")
+    if result.numel():
+        lowest, highest = map(int, torch.aminmax(result))
+        if lowest < 0 or highest >= count:
+            wrong = (result < 0) | (result >= count)
+            if len(found := result[wrong if ignored is None else wrong & (result != ignored)]):
+                raise ValueError(f"{got} {found[0]}{advice}")
     return result
 
 

@@ -1,7 +1,11 @@
+import os
+import tempfile
+
 import pytest
 
 import cellnet
 from cellnet import context
+from cellnet.compiler import _jit
 
 
 @pytest.fixture(autouse=True)
@@ -11,6 +15,7 @@ def fresh_context():
     cellnet.set_context(mode=cellnet.PYNATIVE_MODE, compile=False)
     cellnet.reset_auto_parallel_context()
     cellnet.set_seed(0)
+    _jit._used_once.clear()
     yield
     # A job of several ranks outlives a test, on the device that it was joined on.
     job = {name: getattr(context._settings, name) for name in ("placement", "device")}
@@ -29,6 +34,11 @@ def each_mode(request):
 
 
 def pytest_configure(config):
-    """A checkout that is not installed has no entry point for the plugin."""
+    # The jobs that tests start inherit this cache, so each graph is compiled once in a run.
+    if "CELLNET_CACHE_DIR" not in os.environ:
+        cache = tempfile.TemporaryDirectory(prefix="cellnet-tests-")
+        config.add_cleanup(cache.cleanup)
+        os.environ["CELLNET_CACHE_DIR"] = cache.name
+    # A checkout that is not installed has no entry point for the plugin.
     if not config.pluginmanager.has_plugin("cellnet"):
         config.pluginmanager.import_plugin("cellnet._pytest_plugin")

@@ -41,14 +41,17 @@ def _parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
 
     run = command("run", "Start a program as several ranks on this host.")
-    run.add_argument("-n", dest="ranks", type=_at_least(1), default=1, metavar="N", help="ranks (default: 1)")
+    explain = command("explain", "Run a program, and show its steps' kernels and collectives, and why any retraced.")
+    for starter, kind in ((run, "a .py file or any command"), (explain, "a .py file")):
+        add = starter.add_argument
+        add("-n", dest="ranks", type=_at_least(1), default=1, metavar="N", help="ranks (default: 1)")
+        add("--mindspore", action="store_true", help="serve `import mindspore` from cellnet, for this run")
+        add("program", nargs=argparse.REMAINDER, metavar="PROGRAM", help=f"{kind}, and its arguments")
     run.add_argument(
         "--launcher", choices=("mpirun", "torchrun"), help="default: mpirun, or torchrun where there is none"
     )
-    run.add_argument("--mindspore", action="store_true", help="serve `import mindspore` from cellnet, for this run")
-    run.add_argument(
-        "program", nargs=argparse.REMAINDER, metavar="PROGRAM", help="a .py file or any command, and its arguments"
-    )
+    explain.add_argument("--steps", type=_at_least(1), metavar="K", help="end the program after K calls of one graph")
+    explain.add_argument("--trace", type=Path, metavar="FILE", help="also write rank 0's Chrome trace")
 
     train = command("train", "Train an image classifier on a folder of data, or on scikit-learn's digits.")
     train.add_argument(

@@ -12,6 +12,8 @@ from typing import NoReturn
 from cellnet import _launcher
 from cellnet.cli import CommandError
 
+#: With this folder on the path, ``import mindspore`` gives cellnet.
+AS_MINDSPORE = os.path.join(os.path.dirname(__file__), "_as_mindspore")
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
@@ -22,8 +24,7 @@ def main(options: argparse.Namespace) -> NoReturn:
     if _launcher.discover().size > 1:
         raise CommandError("a launcher has already started this process as a rank. Use that one or `cellnet run`.")
     if options.mindspore:
-        folder = os.path.join(os.path.dirname(__file__), "_as_mindspore")
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [AS_MINDSPORE, os.environ.get("PYTHONPATH")]))
     launch(options.ranks, _resolve(program), options.launcher)
 
 

@@ -51,11 +51,11 @@ def hide_compiler_frames(error: Exception) -> None:
     error.__traceback__ = kept
 
 
-def note_site(node: Node) -> None:
-    """Remember where the operation that is being traced came from, if it could fail when the graph runs."""
-    op: Any = node.target
-    if hasattr(op, "namespace") and (op.namespace != "aten" or _FAIL_ON_VALUES.search(op.__name__)):
-        node.meta[SITE] = _site([*reversed(list(traceback.walk_stack(None)))])
+def site_of(op: Any) -> str | None:
+    """Where the operator that is being traced was called, if it could fail when the graph runs."""
+    if op.namespace != "aten" or _FAIL_ON_VALUES.search(op.__name__):
+        return _site([*reversed(list(traceback.walk_stack(None)))])
+    return None
 
 
 def explained(error: Exception, module: torch.fx.GraphModule, inputs: Sequence[torch.Tensor]) -> Exception:

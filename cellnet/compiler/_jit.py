@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import os
 import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ import torch
 
 from cellnet import _checks, _messages, context
 from cellnet.common import _tracing
-from cellnet.compiler import _arguments, _errors, _trace
+from cellnet.compiler import _arguments, _errors, _timing, _trace
 from cellnet.compiler._cuda_graph import CudaGraph
 from cellnet.compiler._program import Program
 from cellnet.compiler._reach import Opaque
@@ -54,7 +53,11 @@ class GraphCache:
     """
 
     def __init__(self, name: str, source: Callable[..., Any]) -> None:
-        self._name = name
+        self.name = name
+        #: Why each trace was made, and why calls run op by op.
+        self.history: list[str] = []
+        #: What ran the last call. None means op by op.
+        self.last_program: Program | None = None
         self._code: CodeType | None = getattr(inspect.unwrap(source), "__code__", None)
         self._entries: dict[Hashable, list[Program | Refusal]] = {}
         self._last: tuple[Hashable, Program | Refusal] | None = None
@@ -66,6 +69,8 @@ class GraphCache:
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """``function(*args, **kwargs)``, through a graph where one can be had."""
         try:
+            if _timing.recorder:
+                return _timing.recorder.watch(self, lambda: self._dispatch(function, args, kwargs))
             return self._dispatch(function, args, kwargs)
         except Exception as error:
             _errors.locate(error)
@@ -81,14 +86,17 @@ class GraphCache:
         for entry in self._entries.get(key, ()):
             if entry.guards.hold():
                 self._last = key, entry
-                return entry(tensors) if isinstance(entry, Program) else self._op_by_op(function, args, kwargs)
+                if isinstance(entry, Refusal):
+                    return self._op_by_op(function, args, kwargs)
+                self.last_program = entry
+                return entry(tensors)
         if not self._may_trace(key):
             return self._op_by_op(function, args, kwargs)
         self._traces += 1
         outcome = _trace.trace(function, (args, kwargs), tensors)
         if isinstance(outcome, Refusal):
             return self._fall_back(key, outcome, function, args, kwargs)
-        program = Program(outcome, context._settings.compile)
+        self.last_program = program = Program(outcome, context._settings.compile)
         self._add(key, program)
         return program(tensors)
 
@@ -109,6 +117,7 @@ class GraphCache:
 
     def _op_by_op(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._op_by_op_calls += 1
+        self.last_program = None
         with _tracing.scope():
             return function(*args, **kwargs)
 
@@ -132,18 +141,18 @@ class GraphCache:
             self._add(key, refusal)
             self._warn_once(
                 (refusal.line, refusal.reason),
-                f"{self._name} runs op by op, which is slower, because {refusal.line or 'it'} {refusal.reason}. "
+                f"{self.name} runs op by op, which is slower, because {refusal.line or 'it'} {refusal.reason}. "
                 "To have it compiled, do that outside and pass tensors in or out.",
             )
         return result
 
     def _may_trace(self, key: Any) -> bool:
-        limit = _max_traces()
+        limit = _checks.environment_integer("CELLNET_MAX_TRACES", _DEFAULT_MAX_TRACES)
         if self._calls == 1 and self._code is not None:
             _used_once[self._code] = count = _used_once.get(self._code, 0) + 1
             if count == limit + 1:
                 _messages.warn(
-                    f"{self._name} has been built anew for each of {limit} calls, so further copies run op by op on "
+                    f"{self.name} has been built anew for each of {limit} calls, so further copies run op by op on "
                     "their first call. Build it once, outside the loop."
                 )
             return count <= limit
@@ -151,15 +160,16 @@ class GraphCache:
         if self._traces >= limit:
             self._warn_once(
                 "limit",
-                f"{self._name} has been traced {limit} times, so new variants run op by op. This time {change}. "
+                f"{self.name} has been traced {limit} times, so new variants run op by op. This time {change}. "
                 "Pass changing values as tensors, pad batches to a few shapes, or raise CELLNET_MAX_TRACES.",
             )
             return False
         self._causes.append(cause)
+        self.history.append(f"call {self._calls}: traced again, because {change}.")
         if self._causes[-_RUN_OF_RETRACES:] == [cause] * _RUN_OF_RETRACES:
             self._warn_once(
                 "retraces",
-                f"{self._name} is being traced and compiled again and again. This time {change}. "
+                f"{self.name} is being traced and compiled again and again. This time {change}. "
                 "Pass changing values as tensors or keep them in a Parameter, and pad batches to a few shapes.",
             )
         return True
@@ -176,6 +186,7 @@ class GraphCache:
     def _warn_once(self, topic: Hashable, message: str) -> None:
         if topic not in self._warned:
             self._warned.add(topic)
+            self.history.append(f"call {self._calls}: {message}")
             _messages.warn(message)
 
 
@@ -265,8 +276,3 @@ def stats(target: Any) -> JitStats:
         op_by_op_calls=sum(part.op_by_op_calls for part in parts),
         cuda_graph_replays=sum(part.cuda_graph_replays for part in parts),
     )
-
-
-def _max_traces() -> int:
-    text = os.environ.get("CELLNET_MAX_TRACES") or str(_DEFAULT_MAX_TRACES)
-    return _checks.integer("The environment", "CELLNET_MAX_TRACES", int(text) if text.isdecimal() else text)

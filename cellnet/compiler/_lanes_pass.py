@@ -1,213 +1,244 @@
-"""Runs thin convolutions on cellnet's own CPU kernels, which put a sample in each vector lane.
+"""Runs narrow convolutions on cellnet's own CPU kernels, which put a sample in each vector lane.
 
-A tensor in that layout is the *twin* of an ordinary one. ReLU, max pooling and their gradients pass twins on, so a
-stack of such layers changes layout only at its ends: the conversions between them are dead code.
+A tensor in that layout is the *twin* of an ordinary one. Element-wise operations, pooling, batch normalization and
+their gradients pass twins on, so a network changes layout only at its ends: the conversions between are dead code.
 """
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch.fx import Node
 
-from cellnet.compiler import _graph_effects, _kernels
-from cellnet.compiler._kernels import LANES
+from cellnet import _torch_private
+from cellnet.compiler import _kernels
+from cellnet.compiler import _lanes_formulas as formulas
+from cellnet.compiler._rewriting import Kernel, Rewriter, is_float, outputs, shape
 
 aten = torch.ops.aten
-# With more channels the library fills its vectors from them, and is as fast.
-_MAX_IN_CHANNELS, _MAX_OUT_CHANNELS = 15, 32
-# At least this share of the lanes must hold samples.
-_MIN_FILL = 0.6
+# With more, the weights leave the second cache and the library is as fast.
+_MAX_CHANNELS, _MAX_WEIGHTS = 128, 80_000
+# The gradients of activations that lack the tag "pointwise".
+_ALSO_ELEMENT_WISE = (
+    aten.elu_backward.default, aten.hardsigmoid_backward.default, aten.hardswish.default,
+    aten.hardswish_backward.default, aten.hardtanh_backward.default, aten.leaky_relu_backward.default,
+)  # fmt: skip
 
 
 def batch_in_lanes(graph: torch.fx.Graph) -> None:
-    rewriter = _Rewriter(graph)
-    rules: dict[Any, Callable[..., None]] = {
-        aten.convolution.default: rewriter.convolution,
-        aten.convolution_backward.default: rewriter.convolution_backward,
-        aten.max_pool2d_with_indices.default: rewriter.max_pool,
-        aten.max_pool2d_with_indices_backward.default: rewriter.max_pool_backward,
-        aten.relu.default: rewriter.element_wise,
-        aten.threshold_backward.default: rewriter.element_wise,
-        aten.detach.default: rewriter.element_wise,
-        aten.alias.default: rewriter.element_wise,
+    lanes = _Lanes(graph)
+    targets = {node.target for node in graph.nodes}
+    rules: dict[Any, Callable[..., None]] = dict.fromkeys(filter(_is_element_wise, targets), lanes.element_wise)
+    rules |= {
+        aten.convolution.default: lanes.convolution,
+        aten.convolution_backward.default: lanes.convolution_backward,
+        aten.max_pool2d_with_indices.default: lanes.max_pool,
+        aten.max_pool2d_with_indices_backward.default: lanes.max_pool_backward,
+        aten.avg_pool2d.default: lanes.average_pool,
+        aten.avg_pool2d_backward.default: lanes.average_pool_backward,
+        aten.native_batch_norm.default: lanes.batch_norm,
+        aten.native_batch_norm_backward.default: lanes.batch_norm_backward,
+        aten.constant_pad_nd.default: lanes.pad,
+        aten.mean.dim: lanes.mean,
     }
-    for node in list(graph.nodes):
-        if node.target in rules and not node.kwargs:
-            with graph.inserting_before(node):
-                rules[node.target](node, *node.args)
-    _kernels.build(rewriter.kernels)
+    lanes.apply(rules)
 
 
-class _Rewriter:
+class _Lanes(Rewriter):
     def __init__(self, graph: torch.fx.Graph) -> None:
-        self.kernels: list[str] = []
-        self._graph = graph
+        super().__init__(graph)
         self._twins: dict[Node, Node] = {}
-        # A twin would not see a write to its tensor.
-        self._written = _graph_effects.written_nodes(graph)
 
     def convolution(self, node: Node, x: Node, weight: Node, bias: Node | None, *settings: Any) -> None:
-        if sizes := _thin_sizes(x, weight, *settings):
-            padded = self._call(_pad, self._twin(x), tuple(settings[1]))
-            result = self._kernel("Convolution", sizes, "forward", _twin_shape(_shape(node)), padded, weight)
-            self._replace(node, result if bias is None else self._call(_add_bias, result, bias))
+        if sizes := self._convolution_sizes(x, weight, *settings):
+            options, extras = {"bias": bias is not None, "add": 0, "relu": 0}, {"bias": bias, "add": None}
+            inputs = self._twin(x), weight
+            self._replace(node, Kernel("Convolution", sizes, "forward", _twin_shape(node), inputs, options, extras))
 
     def convolution_backward(self, node: Node, grad: Node, x: Node, weight: Node, _: Any, *settings: Any) -> None:
-        if not (sizes := _thin_sizes(x, weight, *settings[:-1])):
+        if not (sizes := self._convolution_sizes(x, weight, *settings[:-1])):
             return
-        padding, dy = tuple(settings[1]), self._twin(grad)
-        for index, output in _outputs(node):
+        dy = self._twin(grad)
+        for index, output in outputs(node):
             if not settings[-1][index]:
                 continue
             if index == 0:
-                dx = self._kernel("Convolution", sizes, "input_gradient", _twin_shape(sizes[:4]), dy, weight)
-                self._replace(output, self._call(_pad, dx, tuple(-cells for cells in padding)))
-            elif index == 1:
-                padded = self._call(_pad, self._twin(x), padding)
-                self._substitute(
-                    output, self._kernel("Convolution", sizes, "weight_gradient", _shape(weight), dy, padded)
+                options, extras = {"add": 0, "gradient": 0}, dict.fromkeys(("add", "gradient"))
+                inputs = dy, weight
+                self._replace(
+                    output, Kernel("Convolution", sizes, "input_gradient", _twin_shape(x), inputs, options, extras)
                 )
+            elif index == 1:
+                kernel = Kernel("WeightGradient", sizes, _way_to_sum(*sizes[:7]), shape(weight), (dy, self._twin(x)))
+                self.substitute(output, self.launch(kernel))
             else:
-                self._substitute(output, self._call(_bias_gradient, dy, sizes[0]))
+                self.substitute(output, self._images(grad, "sums", shape(output), dy, products=False))
 
     def max_pool(self, node: Node, x: Node, *settings: Any) -> None:
-        if x in self._twins and (sizes := _pool_sizes(x, *settings)):
-            for index, output in _outputs(node):
+        if sizes := self._max_pool_sizes(x, *settings):
+            for index, output in outputs(node):
                 if index == 0:
-                    twin = self._twins[x]
-                    self._replace(
-                        output, self._kernel("MaxPool", sizes, "forward", _twin_shape(_shape(output)), twin, twin)
-                    )
+                    self._replace(output, Kernel("Pooling", sizes, "maximum", _twin_shape(output), [self._twins[x]]))
 
     def max_pool_backward(self, node: Node, grad: Node, x: Node, *settings: Any) -> None:
-        # It finds the maxima again, which is cheaper than keeping their places.
-        if x in self._twins and (sizes := _pool_sizes(x, *settings[:-1])):
-            shape = _twin_shape(_shape(x))
+        if sizes := self._max_pool_sizes(x, *settings[:-1]):
+            inputs = self._twin(grad), self._twins[x]
+            self._replace(node, Kernel("Pooling", sizes, "maximum_gradient", _twin_shape(x), inputs, {"own_relu": 0}))
+
+    def average_pool(self, node: Node, x: Node, *settings: Any) -> None:
+        if sizes := self._pool_sizes(x, *settings[:4]):
+            options = _divisor(*settings)
+            self._replace(node, Kernel("Pooling", sizes, "average", _twin_shape(node), [self._twins[x]], options))
+
+    def average_pool_backward(self, node: Node, grad: Node, x: Node, *settings: Any) -> None:
+        if sizes := self._pool_sizes(x, *settings[:4]):
+            options, extras = _divisor(*settings) | {"gradient": 0}, dict.fromkeys(["gradient"])
+            inputs = [self._twin(grad)]
+            self._replace(node, Kernel("Pooling", sizes, "average_gradient", _twin_shape(x), inputs, options, extras))
+
+    def batch_norm(self, node: Node, x: Node, gamma: Any, beta: Any, *settings: Any) -> None:
+        *moving, training, momentum, epsilon = settings
+        if x not in self._twins:
+            return
+        twin, channels = self._twins[x], shape(x)[1]
+        mean, variance = moving
+        if training:
+            mean, variance = self._rows(self._images(x, "moments", (2, channels), twin))
+            if moving[0] is not None:
+                count = math.prod(shape(x)) // channels
+                self.graph.call_function(formulas.move_statistics, (*moving, mean, variance, momentum, count))
+        scale = self.call(formulas.inverse_deviation, variance, epsilon)
+        for index, output in outputs(node):
+            if index == 0:
+                self._replace(output, self.call(formulas.normalized, twin, mean, scale, gamma, beta))
+            elif training:
+                self.substitute(output, mean if index == 1 else scale)
+        self.removable.add(node)
+
+    def batch_norm_backward(self, node: Node, grad: Node, x: Node, gamma: Any, *settings: Any) -> None:
+        moving_mean, moving_variance, mean, scale, training, epsilon, wanted = settings
+        if x not in self._twins:
+            return
+        dy, twin, channels = self._twin(grad), self._twins[x], shape(x)[1]
+        if not training:
+            mean, scale = moving_mean, self.call(formulas.inverse_deviation, moving_variance, epsilon)
+        sums, products = self._rows(self._images(x, "sums", (2, channels), dy, twin, mean, products=True))
+        count = math.prod(shape(x)) // channels if training else None
+        for index, output in outputs(node):
+            if index == 0 and wanted[0]:
+                arguments = dy, twin, mean, scale, gamma, sums, products, count
+                self._replace(output, self.call(formulas.normalized_gradient, *arguments))
+            elif wanted[index]:
+                self.substitute(output, self.call(operator.mul, products, scale) if index == 1 else sums)
+
+    def pad(self, node: Node, x: Node, cells: Sequence[int], value: float = 0) -> None:
+        if x in self._twins and is_float(node) and not any(cells[6:]):
+            left, right, top, bottom, front, back = [*cells, 0, 0, 0, 0, 0, 0][:6]
             self._replace(
-                node, self._kernel("MaxPool", sizes, "input_gradient", shape, self._twin(grad), self._twins[x])
+                node, self.call(node.target, self._twins[x], [0, 0, front, back, left, right, top, bottom], value)
             )
 
-    def element_wise(self, node: Node, *args: Any) -> None:
-        tensors = [arg for arg in args if isinstance(arg, Node)]
-        if tensors[-1] in self._twins and all(_is_image(arg) and _shape(arg) == _shape(node) for arg in tensors):
-            twins = (self._twin(arg) if isinstance(arg, Node) else arg for arg in args)
-            self._replace(node, self._call(node.target, *twins))
+    def mean(self, node: Node, x: Node, axes: Sequence[int] | None, keep: bool = False, dtype: Any = None) -> None:
+        if x in self._twins and dtype is None and {axis % 4 for axis in axes or ()} == {2, 3}:
+            self.substitute(node, self.call(formulas.image_means, self._twins[x], shape(node)))
+
+    def element_wise(self, node: Node, *args: Any, **kwargs: Any) -> None:
+        tensors = node.all_input_nodes
+        if not (is_float(node, 4) and all(map(is_float, tensors))) or "memory_format" in kwargs:
+            return
+        if not any(tensor in self._twins and shape(tensor) == shape(node) for tensor in tensors):
+            return
+
+        def converted(tensor: Node) -> Node:
+            has_samples = len(shape(tensor)) == 4 and shape(tensor)[0] > 1
+            return self._twin(tensor) if has_samples else self.call(formulas.for_every_sample, tensor)
+
+        args, kwargs = torch.fx.map_arg((args, kwargs), converted)
+        self._replace(node, self.call(node.target, *args, **kwargs))
 
     def _twin(self, node: Node) -> Node:
-        twin = self._twins.get(node) or self._call(_to_lanes, node)
-        if node not in self._written:
+        twin = self._twins.get(node) or self._images(node, "to_lanes", _twin_shape(node), node)
+        # A twin would not see a write to its tensor.
+        if node not in self.written:
             self._twins[node] = twin
         return twin
 
-    def _replace(self, node: Node, twin: Node) -> None:
-        plain = self._substitute(node, self._call(_from_lanes, twin, _shape(node)[0]))
-        if plain not in self._written:
+    def _replace(self, node: Node, result: Node | Kernel) -> None:
+        twin = self.launch(result) if isinstance(result, Kernel) else result
+        twin.meta["val"] = _torch_private.Hollow(_twin_shape(node), torch.float32)
+        plain = self.substitute(node, self._images(node, "from_lanes", shape(node), twin))
+        if plain not in self.written:
             self._twins[plain] = twin
 
-    def _substitute(self, node: Node, new: Node) -> Node:
-        # Later views rely on the strides that the trace saw.
-        example = node.meta["val"]
-        if not example.is_contiguous():
-            new = self._call(_with_strides, new, tuple(example.stride()))
-        new.meta = dict(node.meta)
-        if node in self._written:
-            self._written.add(new)
-        node.replace_all_uses_with(new)
-        return new
+    def _images(self, like: Node, function: str, result: Sequence[int], *inputs: Node, **options: int) -> Node:
+        samples, channels, height, width = shape(like)
+        return self.launch(Kernel("Images", (samples, channels, height * width), function, result, inputs, options))
 
-    def _kernel(self, template: str, sizes: Sequence[int], function: str, shape: Sequence[int], *inputs: Node) -> Node:
-        self.kernels.append(_kernels.name(template, sizes, function))
-        return self._call(torch.ops.cellnet.kernel.default, self.kernels[-1], list(shape), *inputs)
+    def _rows(self, node: Node) -> tuple[Node, Node]:
+        return self.member(node, 0), self.member(node, 1)
 
-    def _call(self, function: Any, *args: Any) -> Node:
-        return self._graph.call_function(function, args)
+    def _convolution_sizes(
+        self, x: Node, weight: Node, stride: Any, padding: Any, dilation: Any, transposed: bool, _: Any, groups: int
+    ) -> tuple[int, ...] | None:
+        """The arguments of the Convolution template, if it suits this layer."""
+        if not (is_float(x, 4) and is_float(weight, 4)) or transposed or groups != 1 or set(dilation) != {1}:
+            return None
+        (samples, channels, *image), (out_channels, _, *window) = shape(x), shape(weight)
+        if max(channels, out_channels) > _MAX_CHANNELS or math.prod(shape(weight)) > _MAX_WEIGHTS:
+            return None
+        # From 16 channels on the library fills its vectors too, so a change of layout needs fuller lanes to pay.
+        if x not in self._twins and (channels > 32 or _fill(samples) < (0.5 if channels < 16 else 0.75)):
+            return None
+        return samples, channels, *image, out_channels, *window, stride[0], stride[-1], padding[0], padding[-1]
 
+    def _max_pool_sizes(
+        self, x: Node, window: Any, stride: Any = (), padding: Any = (0,), dilation: Any = (1,), ceil_mode: bool = False
+    ) -> tuple[int, ...] | None:
+        return self._pool_sizes(x, window, stride, padding, ceil_mode) if set(dilation) == {1} else None
 
-def _thin_sizes(
-    x: Node,
-    weight: Node,
-    stride: list[int],
-    padding: list[int],
-    dilation: list[int],
-    transposed: bool,
-    _: Any,
-    groups: int,
-) -> tuple[int, ...] | None:
-    """The arguments of the Convolution template, if it suits this layer."""
-    if not _is_image(x) or transposed or groups != 1 or {*stride, *dilation} != {1}:
-        return None
-    (samples, channels, height, width), (out_channels, _, *window) = _shape(x), _shape(weight)
-    if (
-        channels > _MAX_IN_CHANNELS
-        or out_channels > _MAX_OUT_CHANNELS
-        or samples < _MIN_FILL * LANES * _blocks(samples)
-    ):
-        return None
-    return samples, channels, height + 2 * padding[0], width + 2 * padding[-1], out_channels, *window
+    def _pool_sizes(
+        self, x: Node, window: Any, stride: Any = (), padding: Any = (0,), ceil_mode: bool = False
+    ) -> tuple[int, ...] | None:
+        """The arguments of the Pooling template, if it suits this layer."""
+        if x not in self._twins or ceil_mode:
+            return None
+        blocks, height, width, channels, _ = _twin_shape(x)
+        pairs = [(setting[0], setting[-1]) for setting in (window, stride or window, padding)]
+        return blocks, channels, height, width, *pairs[0], *pairs[1], *pairs[2]
 
 
-def _pool_sizes(
-    x: Node,
-    window: Sequence[int],
-    stride: Sequence[int] = (),
-    padding: Sequence[int] = (0,),
-    dilation: Sequence[int] = (1,),
-    ceil_mode: bool = False,
-) -> tuple[int, ...] | None:
-    """The arguments of the MaxPool template, if it suits this layer."""
-    if set(padding) != {0} or set(dilation) != {1} or ceil_mode:
-        return None
-    (samples, channels, height, width), stride = _shape(x), stride or window
-    return _blocks(samples) * channels, height, width, window[0], window[-1], stride[0], stride[-1]
+def _divisor(
+    window: Any,
+    stride: Any = (),
+    padding: Any = (),
+    ceil_mode: Any = False,
+    with_padding: bool = True,
+    given: Any = None,
+) -> dict[str, int]:
+    return {"divisor": given or (window[0] * window[-1] if with_padding else 0)}
 
 
-def _is_image(node: Node) -> bool:
-    example = node.meta["val"]
-    return example.is_cpu and example.dtype == torch.float32 and example.ndim == 4 and example.numel() > 0
+def _way_to_sum(samples: int, channels: int, _: int, __: int, out_channels: int, height: int, width: int) -> str:
+    """The weight gradient's kernel that wastes less, by estimates that were fitted to timings."""
+    taps, vectors = channels * height * width, -(-out_channels // _kernels.LANES)
+    by_channels = _fill(out_channels) * taps / (taps + 24) * min(1, channels * width * vectors / 12)
+    by_samples = _fill(samples) * (0.72 if out_channels * taps <= 8192 else 0.36)
+    return "by_channels" if by_channels > by_samples else "by_samples"
 
 
-def _outputs(node: Node) -> list[tuple[Any, Node]]:
-    return [(user.args[1], user) for user in node.users if user.target is operator.getitem and user.users]
+def _is_element_wise(op: Any) -> bool:
+    tags = getattr(op, "tags", ())
+    is_pure = torch.Tag.nondeterministic_seeded not in tags and not _torch_private.written_arguments(op)
+    return op in _ALSO_ELEMENT_WISE or (torch.Tag.pointwise in tags and is_pure)
 
 
-def _shape(node: Node) -> tuple[int, ...]:
-    return tuple(node.meta["val"].shape)
+def _fill(count: int) -> float:
+    """The share of the lanes that `count` values use."""
+    return count / (count + -count % _kernels.LANES)
 
 
-def _blocks(samples: int) -> int:
-    return -(-samples // LANES)
-
-
-def _twin_shape(shape: Sequence[int]) -> tuple[int, ...]:
-    return _blocks(shape[0]), *shape[1:], LANES
-
-
-# The functions below become part of the graph.
-
-
-def _to_lanes(x: torch.Tensor) -> torch.Tensor:
-    filled = F.pad(x, (0, 0, 0, 0, 0, 0, 0, -len(x) % LANES))
-    return filled.unflatten(0, (-1, LANES)).movedim(1, -1).contiguous()
-
-
-def _from_lanes(twin: torch.Tensor, samples: int) -> torch.Tensor:
-    return twin.movedim(-1, 1).flatten(0, 1)[:samples].clone(memory_format=torch.contiguous_format)
-
-
-def _with_strides(x: torch.Tensor, strides: tuple[int, ...]) -> torch.Tensor:
-    return x.new_empty_strided(x.shape, strides).copy_(x)
-
-
-def _pad(twin: torch.Tensor, cells: tuple[int, ...]) -> torch.Tensor:
-    return F.pad(twin, (0, 0, cells[-1], cells[-1], cells[0], cells[0])) if any(cells) else twin
-
-
-def _add_bias(twin: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
-    return twin + bias.view(-1, 1, 1, 1)
-
-
-def _bias_gradient(twin: torch.Tensor, samples: int) -> torch.Tensor:
-    return twin.sum((2, 3)).movedim(-1, 1).flatten(0, 1)[:samples].sum(0)
+def _twin_shape(node: Node) -> tuple[int, ...]:
+    samples, channels, height, width = shape(node)
+    return -(-samples // _kernels.LANES), height, width, channels, _kernels.LANES

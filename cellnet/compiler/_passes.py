@@ -7,9 +7,18 @@ from collections.abc import Callable
 import torch
 
 from cellnet import _checks
+from cellnet.compiler import _kernels
+from cellnet.compiler._alias_pass import drop_aliases
+from cellnet.compiler._ending_pass import fuse_endings
 from cellnet.compiler._lanes_pass import batch_in_lanes
+from cellnet.compiler._overlap_pass import overlap_all_reduce
+from cellnet.compiler._product_pass import own_products
+from cellnet.compiler._rows_pass import sums_by_rows
 
-_PASSES: dict[str, Callable[[torch.fx.Graph], None]] = {"batch_in_lanes": batch_in_lanes}
+_PASSES: dict[str, Callable[[torch.fx.Graph], None]] = {
+    function.__name__: function
+    for function in (overlap_all_reduce, drop_aliases, batch_in_lanes, own_products, fuse_endings, sums_by_rows)
+}
 
 
 def enabled() -> tuple[str, ...]:
@@ -25,4 +34,6 @@ def optimized(module: torch.fx.GraphModule) -> torch.fx.GraphModule:
     graph = copy.deepcopy(module.graph)
     for name in enabled():
         _PASSES[name](graph)
+    launches = graph.find_nodes(op="call_function", target=torch.ops.cellnet.kernel.default)
+    _kernels.build(str(node.args[0]) for node in launches)
     return torch.fx.GraphModule(module, graph)

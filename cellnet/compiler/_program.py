@@ -62,7 +62,7 @@ class Part:
             yield from later.walk()
 
     def _build(self, *inputs: torch.Tensor) -> Sequence[torch.Tensor]:
-        compiled, outputs = _backend.build_and_run(self.module, inputs)
+        compiled, outputs = _backend.build_and_run(self.module, inputs, len(inputs) - self._fixed)
         self.compiled = compiled is not None
         self.runner = compiled or self.module.forward
         if (

@@ -18,6 +18,7 @@ from cellnet.compiler._observer import LOGS, Observer
 from cellnet.compiler._paths import Paths
 from cellnet.compiler._places import PLAIN, Memo, Slot, Whole
 from cellnet.compiler._reach import Reach
+from cellnet.compiler._rehearsal import Scripts
 from cellnet.compiler._stages import Stage, stages
 
 
@@ -105,18 +106,24 @@ def _record(call: _Call) -> tuple[torch.fx.GraphModule, list[Slot | Whole]]:
             raise Untraceable("writes to a tensor argument")
         return _outputs(call, result)
 
-    # Each example is an object of its own, even where one tensor was passed twice.
-    examples = [torch.empty(data.shape, dtype=data.dtype, device=data.device) for data in call.tensors]
-    call.paths.rewind()
-    try:
-        with torch.no_grad(), torch.autograd.set_multithreading_enabled(False), _tracing.scope(tracing=True):
-            module = _torch_private.trace_on_fake_tensors(flat, examples, _errors.note_site)
-        changes = call.reach.changes()
-        call.set_up_only = all(place.was_unset() for place in changes)
-        return module, changes
-    finally:
-        call.filled_a_memo = any(isinstance(whole, Memo) and whole.changed() for whole in call.reach.wholes)
-        call.reach.undo()
+    def attempt(tracer: Callable[..., torch.fx.GraphModule]) -> tuple[torch.fx.GraphModule, list[Slot | Whole]]:
+        call.paths.rewind()
+        try:
+            with torch.no_grad(), torch.autograd.set_multithreading_enabled(False), _tracing.scope(tracing=True):
+                module = tracer(flat)
+            changes = call.reach.changes()
+            call.set_up_only = all(place.was_unset() for place in changes)
+            return module, changes
+        finally:
+            call.filled_a_memo |= any(isinstance(whole, Memo) and whole.changed() for whole in call.reach.wholes)
+            call.reach.undo()
+
+    scripts = Scripts(call.function, call.tensors)
+    if scripts:
+        # Whatever goes wrong, the trace on fake tensors meets it again and knows what it means.
+        with suppress(Untraceable, Exception):
+            return attempt(scripts.rehearse)
+    return attempt(scripts.trace)
 
 
 def _run_observed(call: _Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

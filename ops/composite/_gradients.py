@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from cellnet import _checks, _old_spellings, context
+from cellnet import _checks, _old_spellings, _torch_private, context
 from cellnet.common import Parameter, ParameterTuple, Tensor, _indexing, _tracing
 from cellnet.common._hooks import is_tracked, replaced
 from cellnet.common.parameter import _differentiable
@@ -230,9 +230,7 @@ class _Gradient:
             if not (pairs and inputs):
                 return {}
             ends, starts = zip(*pairs, strict=True)
-            gradients = torch.autograd.grad(
-                ends, list(inputs.values()), starts, nested or reusable, nested, allow_unused=True
-            )
+            gradients = _torch_private.gradients(ends, list(inputs.values()), starts, nested or reusable, nested)
             return dict(zip(inputs, gradients, strict=True))
 
         return value, sources, backward

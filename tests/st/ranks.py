@@ -1,7 +1,6 @@
 """Helpers for tests that run as one rank of a job."""
 
 import numpy as np
-import pytest
 import torch.distributed as dist
 
 import cellnet
@@ -50,5 +49,5 @@ def check_mean_or_sum(mean):
     loss = step(Tensor([[rank + 1.0]]), Tensor([[0.0]]))
     total = sum(2 * (other + 1) ** 2 for other in range(size))
     expected = {True: 0.95, False: 0.90}[mean] if size == 2 else 1 - 0.01 * total / (size if mean else 1)
-    assert net.weight.item() == pytest.approx(expected, abs=1e-6)
+    np.testing.assert_allclose(net.weight.item(), expected, rtol=0, atol=1e-6)
     assert loss.item() == (rank + 1) ** 2

@@ -22,7 +22,13 @@ pytestmark = pytest.mark.usefixtures("job")
 
 
 @pytest.fixture
-def launched(monkeypatch):
+def peers():
+    if get_group_size() == 1:
+        pytest.skip("needs two ranks")
+
+
+@pytest.fixture
+def launched(peers, monkeypatch):
     """The number of elements of each all-reduce, as it begins."""
     sizes, begin = [], Communicator._begin_all_reduce
     monkeypatch.setattr(Communicator, "_begin_all_reduce", lambda s, x, op: sizes.append(x.numel()) or begin(s, x, op))
@@ -65,9 +71,7 @@ def test_gradients_beyond_the_bucket_size_are_reduced_in_several(each_mode, laun
     assert launched == [16, 12, 3]
 
 
-def test_ranks_with_different_buckets_all_get_an_error():
-    if get_group_size() == 1:
-        pytest.skip("needs two ranks")
+def test_ranks_with_different_buckets_all_get_an_error(peers):
     cellnet.set_auto_parallel_context(all_reduce_fusion_config=[get_rank()])
     with pytest.raises(RuntimeError, match="Ranks 0 and 1 put their gradients in different buckets"):
         nn.DistributedGradReducer(zeros(1, 1, 1))
@@ -85,7 +89,7 @@ def test_training_in_buckets_ends_where_one_process_does_with_ranks_in_different
     assert launched == [20] * 3 * mlp.STEPS
 
 
-def test_a_compiled_step_starts_buckets_in_the_backward_pass_beside_a_rank_that_runs_op_by_op(monkeypatch):
+def test_a_compiled_step_starts_buckets_in_the_backward_pass_beside_a_rank_that_runs_op_by_op(peers, monkeypatch):
     monkeypatch.setattr(_passes, "_PASSES", {"overlap_all_reduce": overlap_all_reduce})
     cellnet.set_context(**MODES["pynative" if get_rank() == 1 else "compiled"])
     step = mlp.check_training_in_three_buckets()
@@ -102,7 +106,7 @@ def overlapped(module):
     return torch.fx.GraphModule(module, graph)
 
 
-def test_the_pass_starts_each_bucket_before_the_gradients_of_the_next(graph_mode):
+def test_the_pass_starts_each_bucket_before_the_gradients_of_the_next(peers, graph_mode):
     (module,) = compiler.stats(mlp.check_training_in_three_buckets()).graphs
     nodes = overlapped(module).graph.nodes
     mlp.assert_overlapped([node.target.name() for node in nodes if hasattr(node.target, "overloadpacket")])

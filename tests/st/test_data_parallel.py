@@ -7,6 +7,7 @@ import torch
 import cellnet
 from cellnet import Parameter, Tensor, communication, compiler, nn
 from cellnet.communication._communicator import Communicator
+from cellnet.compiler._step import Step
 from cellnet.models import LeNet
 from tests import lenet
 from tests.st.ranks import (
@@ -46,23 +47,24 @@ def test_gradients_are_averaged_or_summed_and_the_loss_stays_local(each_mode, me
 
 
 def test_100_steps_with_a_changing_rate_are_one_compiled_graph_with_one_all_reduce(monkeypatch):
-    rank, _ = data_parallel()
+    rank, size = data_parallel()
     cellnet.set_context(**MODES["compiled"])
     step = lenet.train_step(LeNet())
     step(*lenet.batch(0, rank))
-    sizes = []
-    all_reduce = Communicator.all_reduce
+    sizes, runs = [], []
+    all_reduce, run = Communicator.all_reduce, Step.__call__
     monkeypatch.setattr(Communicator, "all_reduce", lambda self, x: sizes.append(x.numel()) or all_reduce(self, x))
-    with torch.compiler.set_stance("fail_on_recompile"), torch.profiler.profile() as profile:
-        for index in range(100):
-            step.optimizer.learning_rate.set_data(0.01 * 0.97**index)
-            step(*lenet.batch(index, rank))
+    monkeypatch.setattr(Step, "__call__", lambda self, *inputs: runs.append(self) or run(self, *inputs))
+    monkeypatch.delattr(torch, "compile")
+    for index in range(100):
+        step.optimizer.learning_rate.set_data(0.01 * 0.97**index)
+        step(*lenet.batch(index, rank))
     counts = compiler.stats(step)
     assert (counts.traces, counts.compiled, counts.op_by_op_calls) == (1, 1, 0)
-    assert counts.graphs[0].code.count("cellnet.all_reduce") == 1
-    assert sizes == [sum(weight.size for weight in step.weights)] * 100
-    regions = [event.count for event in profile.key_averages() if event.key.startswith("Torch-Compiled Region")]
-    assert regions == [100]
+    assert runs == runs[:1] * 100 != []
+    # A lone rank has nothing to add up.
+    assert counts.graphs[0].code.count("cellnet.all_reduce") == (size > 1)
+    assert sizes == [sum(weight.size for weight in step.weights)] * 100 * (size > 1)
 
 
 def test_the_same_seed_gives_the_same_compiled_bits_twice():

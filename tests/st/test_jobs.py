@@ -39,4 +39,4 @@ def test_the_checks_fail_without_the_all_reduce(test, tmp_path):
     )
     outcome = jobs.run_job(2, [*jobs.PYTEST, "-p", "no_all_reduce", CORE, "-k", test], cwd=tmp_path)
     assert outcome.status != 0
-    assert any(words in outcome.output for words in ("Not equal to tolerance", "Obtained: 0.9")), outcome.output
+    assert "Not equal to tolerance" in outcome.output, outcome.output

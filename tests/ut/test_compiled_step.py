@@ -8,8 +8,7 @@ import psutil
 import pytest
 
 import cellnet
-from cellnet import CellnetWarning, Tensor, compiler, nn
-from cellnet.compiler import _backend
+from cellnet import CellnetWarning, Tensor, _messages, compiler, nn
 from cellnet.models import LeNet
 from tests import lenet
 from tests.st.ranks import MODES, assert_close
@@ -77,7 +76,7 @@ def test_memory_is_flat_over_10000_compiled_steps():
 @pytest.mark.parametrize(("command", "advice"), [("no-such-compiler", "install one"), ("false", "cellnet doctor")])
 def test_without_a_working_compiler_graphs_run_as_traced_with_one_warning(command, advice, monkeypatch):
     monkeypatch.setenv("CXX", command)
-    monkeypatch.setattr(_backend, "_warned", set())
+    monkeypatch.setattr(_messages, "_warned", set())
     cellnet.set_context(**MODES["compiled"])
     net = nn.Conv2d(1, 1, 1, weight_init="ones")
     with pytest.warns(CellnetWarning, match=advice) as caught:

@@ -4,12 +4,13 @@ import pytest
 import torch
 
 from cellnet import _torch_private
+from cellnet.compiler import _kernels
 
 aten = torch.ops.aten
 
 
-def trace(function, *examples, on_node=lambda node: None):
-    return _torch_private.trace_on_fake_tensors(function, examples, on_node)
+def trace(function, *examples, on_call=lambda *call: None):
+    return _torch_private.trace_on_fake_tensors(function, examples, on_call)
 
 
 def operations(module):
@@ -18,11 +19,14 @@ def operations(module):
 
 def test_a_trace_records_a_write_to_a_real_tensor_and_does_not_make_it():
     total, seen = torch.zeros(()), []
-    module = trace(lambda x: total.add_(x * 2), torch.ones(()), on_node=seen.append)
+    module = trace(lambda x: total.add_(x * 2), torch.ones(()), on_call=lambda *call: seen.append(call))
     assert total.item() == 0
     module(torch.tensor(3.0))
     assert total.item() == 6
-    assert [node.target for node in seen] == [aten.mul.Tensor, aten.add_.Tensor]
+    assert [(op, [node.target for node in nodes]) for op, *_, nodes in seen] == [
+        (op, [op]) for op in (aten.mul.Tensor, aten.add_.Tensor)
+    ]
+    assert seen[1][1][0] is seen[1][3] is total
 
 
 def test_real_tensors_are_computed_and_not_recorded():
@@ -109,3 +113,49 @@ def test_plain_recurrences_trace_to_plain_operations():
     assert not any("rnn" in str(op) for op in operations(traced))
     torch.testing.assert_close(traced(x), module(x)[0])
     assert torch.backends.mkldnn.enabled
+
+
+def test_a_hollow_tensor_has_a_layout_and_no_values():
+    hollow = _torch_private.Hollow((2, 3), torch.int32, (1, 2), 4)
+    assert (hollow.shape, hollow.stride(), hollow.storage_offset(), hollow.is_cpu) == ((2, 3), (1, 2), 4, True)
+    with pytest.raises(RuntimeError, match="no values"):
+        hollow + 1
+
+
+def test_answered_operators_do_not_run_and_have_gradients():
+    total, seen = torch.zeros(2), []
+
+    def answer(op, args, kwargs):
+        seen.append(op)
+        return args[0] if op is aten.add_.Tensor else _torch_private.Hollow((2,), torch.float32)
+
+    x = _torch_private.Hollow((2,), torch.float32).requires_grad_()
+    with _torch_private.answering(answer):
+        (gradient,) = _torch_private.gradients([x.sin()], [x], [total], False, False)
+        total.add_(gradient)
+    assert total.tolist() == [0, 0]
+    assert [op for op in seen if op is not aten.detach.default] == [
+        aten.sin.default, aten.cos.default, aten.mul.Tensor, aten.add_.Tensor
+    ]  # fmt: skip
+
+
+def test_only_operators_that_never_return_a_view_give_new_memory():
+    operators = aten.add.Tensor, aten.t.default, aten._unsafe_view.default, aten.add_.Tensor, len
+    assert list(map(_torch_private.gives_new_memory, operators)) == [True, False, False, False, False]
+
+
+def test_a_reinterpreted_view_counts_its_offset_from_the_tensors():
+    assert _torch_private.reinterpret(torch.arange(9)[2:], (2,), (3,), 1).tolist() == [3, 6]
+
+
+def test_inductors_code_comes_as_text_and_a_source_builds_with_its_flags():
+    written = []
+
+    def backend(module, examples):
+        written.append(_torch_private.inductor_code(module, examples, {"fx_graph_cache": False}))
+        return module
+
+    torch.compile(lambda x: x.sin() + 1, backend=backend, fullgraph=True)(torch.ones(3))
+    assert "cpp_pybinding" in written[0] and "def call(" in written[0]
+    source = 'extern "C" __attribute__((visibility("default"))) int answer() { return 42; }'
+    assert _kernels.load_library(_torch_private.built_with_inductors_flags(source)).answer() == 42

@@ -64,9 +64,13 @@ class DistributedGradReducer(Cell):
                 f"{self._describe()} has {self._count} Parameters but got {len(grads)} gradients. "
                 "Build it with the weights that the gradients are taken by."
             )
+        communicator = _world.communicator(self.group)
+        # A lone GPU still goes through NCCL, which costs it little and tests the capture.
+        if communicator.size == 1 and communicator.order.is_cpu and (self.degree == 1 or not self.mean):
+            return tuple(grads)
         packed = [torch.cat([grads[index]._data.reshape(-1).float() for index in bucket]) for bucket in self._buckets]
         reduced = list(grads)
-        for bucket, total in zip(self._buckets, _sum_each(packed, _world.communicator(self.group)), strict=True):
+        for bucket, total in zip(self._buckets, _sum_each(packed, communicator), strict=True):
             parts = (total * (1 / self.degree) if self.mean else total).split([grads[index].size for index in bucket])
             for index, part in zip(bucket, parts, strict=True):
                 reduced[index] = _wrap(part.view(grads[index].shape).to(grads[index]._data.dtype))

@@ -1,0 +1,47 @@
+"""``cellnet explain``: runs a program, and then tells where the time of its graphs went."""
+
+import argparse
+import os
+import runpy
+import sys
+from pathlib import Path
+
+from cellnet import _launcher
+from cellnet.cli import CommandError, _run
+
+
+class _Enough(BaseException):
+    """Ends the program, through its ``except Exception``."""
+
+
+def main(options: argparse.Namespace) -> int:
+    program = options.program[1:] if options.program[:1] == ["--"] else options.program
+    if not (program and program[0].endswith(".py")):
+        raise CommandError("name a .py file, as in `cellnet explain train.py`.")
+    if not os.path.isfile(program[0]):
+        raise CommandError(f"there is no file {program[0]}.")
+    if options.trace and not options.trace.parent.is_dir():
+        raise CommandError(f"there is no folder {options.trace.parent} for the trace.")
+    placement = _launcher.discover()
+    if options.ranks > 1 and placement.launcher is None:
+        _run.launch(options.ranks, [sys.executable, "-m", "cellnet", *options.argv])
+
+    from cellnet.compiler import _explain, _timing
+
+    def after_call(count: int) -> None:
+        if count == options.steps:
+            raise _Enough
+
+    sys.argv = program
+    sys.path[:0] = [_run.AS_MINDSPORE] * options.mindspore + [str(Path(program[0]).resolve().parent)]
+    with _explain.recording(_timing.Recorder(after_call)) as report:
+        try:
+            runpy.run_path(program[0], run_name="__main__")
+        except _Enough:
+            pass
+        finally:
+            if placement.rank == 0:
+                print(f"\n{report}", flush=True)
+                if options.trace:
+                    report.save_trace(options.trace)
+    return 0

@@ -1,0 +1,47 @@
+"""Functions on tensors in the lanes layout, (block, row, column, channel, lane), that become part of a graph."""
+
+import torch
+from torch import Tensor
+
+
+def for_every_sample(x: Tensor) -> Tensor:
+    """`x`, which broadcasts over the samples of ordinary images, such that it does over their twins."""
+    return x[(None,) * (4 - x.ndim)].permute(0, 2, 3, 1).unsqueeze(-1) if x.ndim else x
+
+
+def image_means(twin: Tensor, shape: tuple[int, ...]) -> Tensor:
+    means = twin.mean((1, 2)).transpose(1, 2).flatten(0, 1)[: shape[0]]
+    return means.clone(memory_format=torch.contiguous_format).view(shape)
+
+
+def inverse_deviation(variance: Tensor, epsilon: float) -> Tensor:
+    return torch.rsqrt(variance + epsilon)
+
+
+def move_statistics(
+    moving_mean: Tensor, moving_variance: Tensor, mean: Tensor, variance: Tensor, momentum: float, count: int
+) -> None:
+    moving_mean.copy_((1 - momentum) * moving_mean + momentum * mean)
+    moving_variance.copy_((1 - momentum) * moving_variance + momentum * variance * count / (count - 1))
+
+
+def normalized(twin: Tensor, mean: Tensor, scale: Tensor, gamma: Tensor | None, beta: Tensor | None) -> Tensor:
+    result = (twin - mean[:, None]) * (scale if gamma is None else scale * gamma)[:, None]
+    return result if beta is None else result + beta[:, None]
+
+
+def normalized_gradient(
+    dy: Tensor,
+    twin: Tensor,
+    mean: Tensor,
+    scale: Tensor,
+    gamma: Tensor | None,
+    sums: Tensor,
+    products: Tensor,
+    count: int | None,
+) -> Tensor:
+    """The gradient by `twin`. With a `count`, the statistics are those of so many of its own values."""
+    if count is not None:
+        slope = products * scale * scale * (1 / count)
+        dy = dy - (sums * (1 / count))[:, None] - (twin - mean[:, None]) * slope[:, None]
+    return dy * (scale if gamma is None else scale * gamma)[:, None]

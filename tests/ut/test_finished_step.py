@@ -1,0 +1,84 @@
+"""A finished step: its memory plan, and what a caller may do around it."""
+
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import cellnet
+from cellnet import Parameter, Tensor, compiler, jit, ops
+from cellnet.compiler import _memory_plan
+from cellnet.compiler._memory_plan import Life
+
+
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.tuples(st.integers(1, 5000), st.integers(0, 12), st.integers(0, 6)), max_size=25))
+def test_buffers_in_use_at_once_never_share_memory(buffers):
+    lives = {str(n): Life(size, first, first + length) for n, (size, first, length) in enumerate(buffers)}
+    offsets, size = _memory_plan.plan(lives)
+    assert all(offset % 64 == 0 and offset + lives[name].size <= size for name, offset in offsets.items())
+    for (a, one), (b, other) in itertools.combinations(lives.items(), 2):
+        if one.first <= other.last and other.first <= one.last:
+            assert offsets[a] + one.size <= offsets[b] or offsets[b] + other.size <= offsets[a]
+
+
+def test_buffers_that_follow_each_other_take_turns():
+    assert _memory_plan.plan({str(n): Life(6400, n, n + 1) for n in range(50)})[1] < 3 * 6400
+
+
+def expected(weight, x):
+    return np.maximum(x @ weight, 0) @ weight
+
+
+@pytest.fixture
+def chain():
+    cellnet.set_context(compile=True)
+    weight = Parameter(np.arange(-4, 5, dtype=np.float32).reshape(3, 3))
+    return weight, jit(lambda x: ops.relu(x @ weight) @ weight)
+
+
+def test_a_result_stays_as_it_is_and_threads_may_share_a_step(chain):
+    weight, function = chain
+    inputs = [np.full((3, 3), n, np.float32) for n in range(200)]
+    function(inputs[0])
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(function, inputs))
+    for x, result in zip(inputs, results, strict=True):
+        np.testing.assert_array_equal(result.asnumpy(), expected(weight.asnumpy(), x))
+    assert compiler.stats(function).compiled == 1
+
+
+def test_a_step_allocates_nothing_but_its_result(chain):
+    _, function = chain
+    x = Tensor(np.ones((3, 3), np.float32))
+    function(x)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        result = function(x)
+    assert sum(max(0, event.self_cpu_memory_usage) for event in profile.events()) <= result.nbytes
+
+
+def test_an_argument_that_shares_memory_with_the_state_is_read_before_the_update():
+    cellnet.set_context(compile=True)
+    weight = Parameter([1.0, 2.0])
+
+    @jit
+    def update(x):
+        ops.assign(weight, ops.flip(x, [0]) * 2)
+        return x + 0
+
+    assert update(Tensor([1.0, 2.0])).asnumpy().tolist() == [1, 2]
+    assert update(weight._storage).tolist() == [4, 2]
+    assert weight.asnumpy().tolist() == [4, 8]
+
+
+def test_explain_profiles_a_graph_that_is_not_compiled_and_says_when_there_is_none():
+    function = jit(lambda x: ops.tanh(x))
+    with compiler.explain() as report:
+        assert "Nothing ran as a graph" in str(report)
+        for _ in range(8):
+            function(Tensor([1.0]))
+    assert "8 call(s), traced, not compiled" in str(report) and "aten::tanh" in str(report)
