@@ -88,7 +88,9 @@ def _key(module: torch.fx.GraphModule, inputs: Sequence[torch.Tensor]) -> str:
     environment = sorted(
         item for item in os.environ.items() if item[0].startswith("TORCHINDUCTOR_") and "CACHE" not in item[0]
     )
-    tools = _kernels.compiler_identity(), _passes.enabled(), environment
+    # Dynamo would apply it to a graph that was traced without it.
+    autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
+    tools = _kernels.compiler_identity(), _passes.enabled(), environment, autocast
     return _disk_cache.key(module.code, _step.layouts(inputs), values, tools)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from cellnet import _torch_private
-from cellnet.compiler import _disk_cache, _step
+from cellnet.compiler import _disk_cache, _kernels, _parallel_errors, _step
 
 _OPTIONS = {
     "size_asserts": False,
@@ -47,7 +47,7 @@ class Unsuited(Exception):
 
 
 def build(module: torch.fx.GraphModule, inputs: Sequence[torch.Tensor]) -> _disk_cache.Entry:
-    """The finished form of `module`, for inputs laid out like `inputs` that share no memory. Nothing runs."""
+    """The finished form of `module`, which it uses up, for inputs like `inputs` that share no memory. Nothing runs."""
     examples = [torch.empty_strided(data.shape, data.stride(), dtype=data.dtype) for data in inputs]
     places = {id(example): place for place, example in enumerate(examples)}
     written: list[tuple[str, list[int], list[torch.Tensor]]] = []
@@ -58,6 +58,9 @@ def build(module: torch.fx.GraphModule, inputs: Sequence[torch.Tensor]) -> _disk
         written.append((code, [places.get(id(data), -1) for data in taken], markers))
         return lambda *_: markers
 
+    with module.graph.inserting_before(next(node for node in module.graph.nodes if node.op != "placeholder")):
+        module.graph.call_function(_stop_unless_compiling)
+    module.recompile()
     results = torch.compile(module.forward, backend=backend, fullgraph=True, dynamic=False)(*examples)
     if len(written) != 1 or -1 in written[0][1]:
         raise Unsuited
@@ -81,6 +84,12 @@ def build(module: torch.fx.GraphModule, inputs: Sequence[torch.Tensor]) -> _disk
     if loops:
         entry["loops.so"] = _torch_private.built_with_inductors_flags(_one_source(loops))
     return entry
+
+
+def _stop_unless_compiling() -> None:
+    # The graph, with its collectives, would otherwise really run, on examples that hold no values.
+    if not torch.compiler.is_dynamo_compiling():
+        raise _kernels.BuildError("torch.compile is turned off, as by TORCH_COMPILE_DISABLE or TORCHDYNAMO_DISABLE")
 
 
 def _loops(tree: ast.Module) -> dict[str, tuple[list[str], str]]:
@@ -109,7 +118,7 @@ def _one_source(loops: dict[str, tuple[list[str], str]]) -> str:
     parts = ["static thread_local std::string failure;"]
     for name, (types, code) in loops.items():
         includes |= dict.fromkeys(line for line in code.splitlines() if line.startswith("#include"))
-        own = "\n".join(line for line in code.splitlines() if line not in includes)
+        own = _parallel_errors.carried_out("\n".join(line for line in code.splitlines() if line not in includes))
         parameters = ", ".join(f"{kind} p{place}" for place, kind in enumerate(types))
         arguments = ", ".join(f"p{place}" for place in range(len(types)))
         parts.append(

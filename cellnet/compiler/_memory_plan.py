@@ -49,15 +49,22 @@ class Arena:
         return torch.from_numpy(self._bytes[offset : offset + size]).view(dtype)
 
 
-class _Shared(threading.local):
-    arena: Arena | None = None
+class _Idle(threading.local):
+    def __init__(self) -> None:
+        self.arenas: list[Arena] = []
 
 
-_shared = _Shared()
+_idle = _Idle()
 
 
-def arena(size: int) -> Arena:
-    """This thread's block, which is replaced by a larger one if it has less than `size` bytes."""
-    if _shared.arena is None or _shared.arena.size < size:
-        _shared.arena = Arena(size)
-    return _shared.arena
+def borrow(size: int) -> Arena:
+    """This thread's block, which is replaced by a larger one if it has less than `size` bytes.
+
+    A step that runs inside another, from a custom operator or a signal handler, gets a second block.
+    """
+    arena = _idle.arenas.pop() if _idle.arenas else None
+    return Arena(size) if arena is None or arena.size < size else arena
+
+
+def give_back(arena: Arena) -> None:
+    _idle.arenas.append(arena)

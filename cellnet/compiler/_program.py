@@ -11,6 +11,7 @@ from cellnet.common.tensor import _wrap
 from cellnet.compiler import _arguments, _backend, _errors
 from cellnet.compiler._cuda_graph import CudaGraph
 from cellnet.compiler._stages import Stage
+from cellnet.compiler._step import Step
 from cellnet.compiler._trace import Graph
 
 
@@ -45,8 +46,13 @@ class Part:
         self.compiled = False
         self.runner: _backend.Runner = self._build if compile else stage.module.forward
         self._fixed = fixed
+        self._threads: int | None = None
 
     def run(self, *inputs: torch.Tensor) -> Sequence[torch.Tensor]:
+        # A finished step is built for one number of threads. More would overrun its partial sums, and a forked worker,
+        # which turns to one, would wait forever for the others.
+        if self._threads and self._threads != torch.get_num_threads():
+            self.runner = self._build
         try:
             with torch.no_grad():
                 return self.runner(*inputs)
@@ -65,6 +71,7 @@ class Part:
         compiled, outputs = _backend.build_and_run(self.module, inputs, len(inputs) - self._fixed)
         self.compiled = compiled is not None
         self.runner = compiled or self.module.forward
+        self._threads = torch.get_num_threads() if isinstance(compiled, Step) else None
         if (
             compiled
             and inputs

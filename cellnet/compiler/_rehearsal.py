@@ -102,7 +102,7 @@ class _Tensors:
 
     def call(self, op: Any, args: Any, kwargs: dict[str, Any]) -> str:
         """All that the result of `op` and its nodes depend on. None stands for the function's return."""
-        if op and (op.namespace not in _NAMESPACES or torch.Tag.inplace_view in op.tags):
+        if op and (op.namespace not in _NAMESPACES or _may_reshape(op, args)):
             raise _Unwritable
         literal = None
         if op is torch.ops.aten.lift_fresh.default and args[0].numel() == 1:
@@ -182,6 +182,13 @@ class _Prompter:
             if origin is not None and self._sites[origin] is not None:
                 node.meta[_errors.SITE] = self._sites[origin]
         return GraphModule(constants, graph)
+
+
+def _may_reshape(op: Any, args: Any) -> bool:
+    """Whether `op` can change the shape of a tensor that it is given, as it does with an empty ``out``."""
+    return torch.Tag.inplace_view in op.tags or any(
+        place >= len(args) for place in _torch_private.written_arguments(op)
+    )
 
 
 def _encode(value: Any, describe: Callable[[Any], dict[str, Any]]) -> Any:

@@ -75,14 +75,21 @@ class Step:
         self._bound: tuple[Any, ...] = (None, None, None)
 
     def __call__(self, *inputs: torch.Tensor) -> Sequence[torch.Tensor]:
+        arena = _memory_plan.borrow(self._code.size)
+        try:
+            return self._run(arena, inputs)
+        finally:
+            _memory_plan.give_back(arena)
+
+    def _run(self, arena: Arena, inputs: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
         state = inputs[self._moving :]
-        setting = _memory_plan.arena(self._code.size), list(map(torch.Tensor.data_ptr, state)), _timing.recorder
+        setting = arena, list(map(torch.Tensor.data_ptr, state)), _timing.recorder
         bound = self._bound
         if bound[:3] != setting:
             if layouts(state) != self._layouts:
                 raise RuntimeError("A tensor that this graph holds has changed its shape or dtype. Make a new tensor.")
             storages = {inputs[place].untyped_storage().data_ptr() for place in self._written if place >= self._moving}
-            function = _Binder(self._code, setting[0], state).function()
+            function = _Binder(self._code, arena, state).function()
             self._bound = bound = *setting, function, storages, [inputs[p] for p in self._written if p >= self._moving]
         function, storages, written = bound[3:]
         torch.autograd.graph.increment_version(written)
@@ -126,7 +133,9 @@ class _Binder:
     def _lines(self, statement: ast.stmt) -> Iterator[str]:
         call, name = _call(statement), _target(statement)
         if isinstance(statement, ast.Delete):
-            yield from (f"del {target}" for target in map(ast.unparse, statement.targets) if target not in self._fixed)
+            # Inductor does not know of the inputs that are results too.
+            kept = {*self._fixed, *self._parameters}
+            yield from (f"del {target}" for target in map(ast.unparse, statement.targets) if target not in kept)
         elif name and (buffer := _buffer(call)):
             shape, strides, dtype = buffer
             if name in self._code.offsets:

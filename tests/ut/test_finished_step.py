@@ -75,6 +75,79 @@ def test_an_argument_that_shares_memory_with_the_state_is_read_before_the_update
     assert weight.asnumpy().tolist() == [4, 8]
 
 
+def test_an_argument_is_handed_on_to_each_side_of_a_branch():
+    cellnet.set_context(compile=True)
+
+    def branch(x, weight):
+        hidden = x @ weight
+        return hidden @ weight if hidden.sum() > 0 else hidden @ x
+
+    function, weight = jit(branch), torch.full((3, 3), 2.0)
+    for x in (torch.ones(3, 3), -torch.ones(3, 3)):
+        assert torch.equal(function(x, weight), branch(x, weight))
+    assert compiler.stats(function).compiled == 3
+
+
+def test_a_step_that_runs_inside_another_leaves_its_buffers_alone(chain):
+    weight, inner = chain
+
+    @torch.library.custom_op("cellnet_tests::reenter", mutates_args=())
+    def reenter(x: torch.Tensor) -> torch.Tensor:
+        return inner(Tensor(x + 100))._data * 0 + x
+
+    reenter.register_fake(torch.empty_like)
+    outer, x = jit(lambda x: reenter(x @ weight._storage)), torch.ones(3, 3)
+    for _ in range(3):
+        assert torch.equal(outer(x), x @ weight._storage)
+
+
+@pytest.fixture
+def two_threads():
+    cellnet.set_context(compile=True)
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+def test_a_step_follows_the_number_of_threads_also_into_a_forked_worker(two_threads):
+    function, x = jit(lambda x: (x @ x).sum()), torch.ones(256, 256)
+    assert function(x) == 256**3
+    loader = torch.utils.data.DataLoader(
+        [0], collate_fn=lambda _: function(x).item(), num_workers=1, timeout=200, multiprocessing_context="fork"
+    )
+    assert list(loader) == [256**3]
+    torch.set_num_threads(8)
+    assert function(x) == 256**3
+
+
+def test_an_index_out_of_range_on_several_threads_is_an_error_that_changes_no_state(two_threads):
+    table, total = torch.ones(8, 64), torch.zeros(2048, 64)
+
+    @jit
+    def look_up(ids):
+        rows = table[ids]
+        total.add_(rows.flip(0) / rows.sum(0))
+        return rows
+
+    ids = torch.zeros(2048, dtype=torch.int64)
+    look_up(ids)
+    ids[-1] = 8
+    with pytest.raises(IndexError, match="index 8"):
+        look_up(ids)
+    assert torch.equal(total, torch.full_like(total, 1 / 2048))
+
+
+def test_nothing_runs_on_examples_when_torch_compile_is_turned_off(monkeypatch):
+    cellnet.set_context(compile=True)
+    monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")
+    torch.manual_seed(0)
+    expected = torch.rand(5)
+    torch.manual_seed(0)
+    with pytest.warns(cellnet.CellnetWarning, match="turned off"):
+        assert torch.equal(jit(torch.rand_like)(torch.ones(5)), expected)
+
+
 def test_explain_profiles_a_graph_that_is_not_compiled_and_says_when_there_is_none():
     function = jit(lambda x: ops.tanh(x))
     with compiler.explain() as report:

@@ -109,6 +109,15 @@ def test_a_rehearsal_writes_to_no_tensor_and_makes_guards(fake_traces):
     assert rehearsed(Tensor(1.0)).item() == 12
 
 
+def test_a_tensor_that_an_operator_resizes_has_its_new_shape_each_time():
+    def length(x):
+        out = torch.empty(0)
+        torch.add(x, x, out=out)
+        return len(out)
+
+    assert [jitted(length)(torch.ones(3)) for _ in range(2)] == [3, 3]
+
+
 def test_a_value_that_is_read_where_the_script_read_none_is_real():
     assert call(lambda x: x * 2, Tensor(1.0)) == 2
     with pytest.warns(CellnetWarning, match="needs a tensor's value"):
