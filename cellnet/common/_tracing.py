@@ -1,10 +1,23 @@
 """What code below the compiler needs to know about the call that it is running in."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
 
 import torch
+
+
+@dataclass
+class Tape:
+    """The first-order gradient that is being taken."""
+
+    #: The Parameters that it is taken by.
+    weights: Sequence[Any]
+    #: Empty tensors, if there are messages. Each takes the last one and gives the next, and the gradient of the last by
+    #: the first is taken too. So the backward pass meets all messages, in reverse, whatever the loss depends on.
+    tokens: tuple[torch.Tensor, torch.Tensor] | None = None
 
 
 class _State(threading.local):
@@ -16,6 +29,7 @@ class _State(threading.local):
     differentiating = False
     #: In a trace: gives the truth value that a tensor has on the path that is being traced.
     decide: Callable[[torch.Tensor], bool] | None = None
+    tape: Tape | None = None
 
 
 state = _State()
@@ -23,6 +37,10 @@ state = _State()
 
 class Untraceable(BaseException):
     """Ends a trace; the call then runs op by op. It passes through the program's ``except Exception``."""
+
+
+class InPieces(Untraceable):
+    """Ends a trace at code that is meant to run between graphs. What the call calls then gets graphs of its own."""
 
 
 class RunFirst(BaseException):
@@ -51,6 +69,16 @@ def deciding(decide: Callable[[torch.Tensor], bool]) -> Iterator[None]:
         yield
     finally:
         state.decide = outer
+
+
+@contextmanager
+def taping(tape: Tape | None) -> Iterator[None]:
+    """In this block ``state.tape`` is `tape`."""
+    outer, state.tape = state.tape, tape
+    try:
+        yield
+    finally:
+        state.tape = outer
 
 
 def run_untraced(action: Callable[[], None]) -> None:

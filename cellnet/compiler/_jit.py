@@ -65,6 +65,7 @@ class GraphCache:
         self._warned: set[Hashable] = set()
         self._excused: set[str | None] = set()
         self._calls = self._traces = self._op_by_op_calls = 0
+        self._in_pieces = False
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """``function(*args, **kwargs)``, through a graph where one can be had."""
@@ -78,6 +79,8 @@ class GraphCache:
             raise
 
     def _dispatch(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._in_pieces:
+            return function(*args, **kwargs)
         tensors: list[torch.Tensor] = []
         key = _arguments.split((args, kwargs), tensors), context._settings.compile, context._settings.device
         self._calls += 1
@@ -93,12 +96,31 @@ class GraphCache:
         if not self._may_trace(key):
             return self._op_by_op(function, args, kwargs)
         self._traces += 1
-        outcome = _trace.trace(function, (args, kwargs), tensors)
+        outcome = self._program(function, (args, kwargs), tensors)
+        if outcome is None:
+            return function(*args, **kwargs)
         if isinstance(outcome, Refusal):
             return self._fall_back(key, outcome, function, args, kwargs)
-        self.last_program = program = Program(outcome, context._settings.compile)
-        self._add(key, program)
-        return program(tensors)
+        self.last_program = outcome
+        self._add(key, outcome)
+        return outcome(tensors)
+
+    def _program(
+        self, function: Callable[..., Any], arguments: Any, tensors: list[torch.Tensor]
+    ) -> Program | Refusal | None:
+        """What a trace gives. None means that this call and all later ones run in pieces."""
+        try:
+            outcome = _trace.trace(function, arguments, tensors)
+        except _tracing.InPieces as cause:
+            self._in_pieces, self.last_program = True, None
+            self.history.append(f"call {self._calls}: {self.name} runs as several graphs, because it {cause}.")
+            if self._code is not None:
+                _used_once[self._code] = 0
+            return None
+        return outcome if isinstance(outcome, Refusal) else self._runnable(outcome)
+
+    def _runnable(self, graph: _trace.Graph) -> Program:
+        return Program(graph, context._settings.compile)
 
     def stats(self) -> JitStats:
         programs = [entry for entries in self._entries.values() for entry in entries if isinstance(entry, Program)]

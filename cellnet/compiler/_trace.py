@@ -11,7 +11,7 @@ import torch
 
 from cellnet import _torch_private
 from cellnet.common import Parameter, Tensor, Type, _tracing
-from cellnet.common._tracing import RunFirst, Untraceable
+from cellnet.common._tracing import InPieces, RunFirst, Untraceable
 from cellnet.compiler import _arguments, _errors, _masking
 from cellnet.compiler._guards import Guards
 from cellnet.compiler._observer import LOGS, Observer
@@ -81,6 +81,8 @@ def _attempt(call: _Call) -> Graph | Refusal:
             if not call.paths.add(module, call.result):
                 return _build(call)
             module, changes = _record(call)
+    except InPieces:
+        raise
     except (Untraceable, Exception, SystemExit) as error:
         # A mistake in the program comes back from the op-by-op run, with no frame of the tracer in its traceback.
         reason = str(error) if isinstance(error, Untraceable) else f"cannot be traced ({_first_line(error)})"

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from cellnet.common import Tensor, Type
+from cellnet.common import Tensor, Type, _tracing
 from cellnet.common.tensor import _wrap
 from cellnet.compiler._arguments import map_leaves
 from cellnet.compiler._reach import Opaque
@@ -45,7 +45,7 @@ def call_in(dtype: Type, held: Iterable[Tensor], function: Callable[..., Any], /
         _running.cast = _CastOnUse(dtype._torch, others) if others else None
         if _running.cast is None:
             return function(*args, **kwargs)
-        with _running.cast:
+        with _running.cast, _tracing.scope():  # The cast must not reach into a graph of an inner Cell's own.
             return function(*args, **kwargs)
     finally:
         _running.cast = outer

@@ -218,7 +218,8 @@ class _Gradient:
         return value, [leaf._data for leaf in leaves(value[0] if self.has_aux else value) if _is_floating(leaf)]
 
     def _under_autograd(self, arguments: list[Any], kwargs: dict[str, Any], nested: bool, reusable: bool) -> Any:
-        with _differentiable(self.weights):
+        tape = _tracing.Tape(self.weights)
+        with _differentiable(self.weights), _tracing.taping(None if nested else tape):
             for position in self.positions:
                 arguments[position] = map_leaves(_track, arguments[position])
             sources = tuple(arguments[position] for position in self.positions), tuple(self.weights)
@@ -227,6 +228,10 @@ class _Gradient:
 
         def backward(seeds: list[torch.Tensor]) -> dict[int, Any]:
             pairs = [(output, seed) for output, seed in zip(outputs, seeds, strict=True) if output.requires_grad]
+            if tape.tokens:
+                first, last = tape.tokens
+                inputs[id(first)] = first
+                pairs.append((last, torch.zeros_like(last)))
             if not (pairs and inputs):
                 return {}
             ends, starts = zip(*pairs, strict=True)
@@ -243,7 +248,7 @@ class _Gradient:
         values = []
 
         def flat(*primals: torch.Tensor) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
-            with _holding(inputs.values(), primals):
+            with _holding(inputs.values(), primals), _tracing.taping(None):
                 value, outputs = self._call(arguments, kwargs)
                 values.append(value)
                 return outputs, _tensors_in(value)

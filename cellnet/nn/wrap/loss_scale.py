@@ -90,6 +90,10 @@ class TrainOneStepWithLossScaleCell(TrainOneStepCell):
         overflow = ~all_finite(compute_output)._data
         if context._parallel.parallel_mode == ParallelMode.DATA_PARALLEL:
             overflow = _graph_ops.all_reduce(overflow.float().reshape(1), _world.communicator()).reshape(()) > 0
+        # The parts of a network that is spread over ranks pass scaled gradients to each other, so they need one scale.
+        for _, cell in self.cells_and_names():
+            if hasattr(cell, "_on_any_rank"):
+                overflow = cell._on_any_rank(overflow)
         return _wrap(overflow)
 
     def process_loss_scale(self, overflow: Tensor) -> Tensor:
