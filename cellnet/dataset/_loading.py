@@ -39,8 +39,8 @@ def chunks(stage: Stage, epoch: Epoch, start: int = 0) -> Iterator[Rows]:
     facts, read = stage.facts, stage.open(epoch)
     end = stage.length(epoch.once) if facts.indexed else sys.maxsize
     workers, count, slow_chunks = _most_workers(facts), 1, 0
-    # On a busy machine the wall clock makes any pipeline look slow.
-    clock = time.perf_counter if facts.may_wait else time.thread_time
+    # On a busy machine the wall clock makes any pipeline look slow, but the other costs a system call.
+    clock = time.thread_time if workers and not facts.may_wait else time.perf_counter
     while start < end:
         count, began = min(count, end - start), clock()
         rows = read(np.arange(start, start + count))

@@ -144,7 +144,10 @@ class Restarted:
 
 
 def _copied(column: Column, indices: np.ndarray) -> Column:
-    return [column[index].copy() for index in indices] if isinstance(column, list) else np.asarray(column[indices])
+    if isinstance(column, list):
+        return [column[index].copy() for index in indices]
+    # The quicker way would first copy the whole of an array with gaps.
+    return np.asarray(column.take(indices, 0) if column.flags.c_contiguous else column[indices])
 
 
 def is_indexed(source: Any) -> bool:

@@ -36,6 +36,16 @@ def test_bilinear_resize_is_within_one_of_torch_and_the_same_for_one_image_as_fo
         np.testing.assert_array_equal(vision.Resize(size)(images[4]), many.asnumpy()[4])
 
 
+def test_narrow_and_wide_images_are_resized_to_the_same_values():
+    random = np.random.default_rng(0)
+    for _ in range(30):
+        height, width, *size = random.choice([1, 3, 7, 8, 14, 28, 32], 4).tolist()
+        plane = random.integers(0, 256, (height, width, 1), np.uint8)
+        # So many channels make a line too long for the matrix that resizes one channel.
+        wide = vision.Resize(size)(plane.repeat(48, 2))
+        np.testing.assert_array_equal(wide, vision.Resize(size)(plane).repeat(48, 2))
+
+
 def test_two_flips_are_independent_and_have_their_probabilities():
     flips = [vision.RandomHorizontalFlip(0.25), vision.RandomVerticalFlip()]
     corners = Counter(outcomes(flips, np.arange(4).reshape(2, 2))[:, 0, 0].tolist())

@@ -1,6 +1,8 @@
 """Resizes many images at once, to the values that MindSpore gets from OpenCV."""
 
 import functools
+import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +17,8 @@ Taps = tuple[np.ndarray, np.ndarray]
 
 #: 8-bit images are weighted in fixed point, with this many bits after it.
 _BITS = 11
+#: Short lines are resized quickest by a matrix. BLAS gives a product of this size no threads, which would spin.
+_MATRIX_CELLS, _LINES_A_PRODUCT = 2048, 128
 
 
 def resize(images: np.ndarray, height: int, width: int, mode: Inter) -> np.ndarray:
@@ -28,10 +32,9 @@ def resize(images: np.ndarray, height: int, width: int, mode: Inter) -> np.ndarr
         return images.take(_nearest(old_height, height), 1).take(_nearest(old_width, width), 2)
     shrinks = height <= old_height and width <= old_width
     taps = _cubic if mode is Inter.BICUBIC else _linear if mode is Inter.BILINEAR else _box if shrinks else _box_linear
-    rows, columns = taps(old_height, height), taps(old_width, width)
     if images.dtype == np.uint8 and taps in (_linear, _box_linear):
-        return _fixed_point(images, rows, columns)
-    result = _weighted(_weighted(images, columns, 2), rows, 1)
+        return _fixed_point(taps, images.shape[1:], height, width)(images)
+    result = _weighted(_weighted(images, taps(old_width, width), 2), taps(old_height, height), 1)
     if images.dtype.kind in "iu":
         result = np.rint(result).clip(np.iinfo(images.dtype).min, np.iinfo(images.dtype).max)
     return result.astype(images.dtype, copy=False)
@@ -116,36 +119,56 @@ def _whole_weights(weights: np.ndarray) -> tuple[np.ndarray, int]:
     return whole >> zeros, _BITS - zeros
 
 
-def _fixed_point(images: np.ndarray, rows: Taps, columns: Taps) -> np.ndarray:
-    """Weight two columns and keep 7 bits after the point, weight two rows and keep 2 bits of each, and round."""
-    count, _, _, channels = images.shape
-    (across, across_bits), (down, down_bits) = _whole_weights(columns[1]), _whole_weights(rows[1])
-    # Simple ratios, such as 28 to 32, have short weights. Half the width is twice the speed.
-    dtype: Any = np.uint16 if across_bits + down_bits <= 8 else np.uint32
-    surplus = min(across_bits, 7) + down_bits - 2
-    # NumPy is quick along long axes alone. So the images become the last axis, and a line of them all is one axis.
-    lines = np.ascontiguousarray(images.transpose(1, 2, 3, 0)).reshape(*images.shape[1:3], -1)
-    across = np.repeat(across.astype(dtype), channels * count, 1)
-    wide, right = (_columns(lines, at).astype(dtype) for at in columns[0])
-    wide *= across[0]
-    right *= across[1]
-    wide += right
-    del lines, right
-    if across_bits > 7:
-        wide >>= across_bits - 7
-    upper, lower = wide[rows[0][0]], wide[rows[0][1]]
-    del wide
-    for part, weights in zip((upper, lower), (down << max(-surplus, 0)).astype(dtype), strict=True):
-        part *= weights[:, None]
-        part >>= max(surplus, 0)
-    upper += lower
-    upper += 2
-    upper >>= 2
-    return upper.astype(np.uint8).reshape(len(upper), -1, channels, count).transpose(3, 0, 1, 2).copy()
+class _FixedPoint:
+    """Weights two columns and keeps 7 bits after the point, weights two rows and keeps 2 bits of each, and rounds.
+
+    NumPy is quick along long axes alone, so a line of pixels with their channels is one axis here.
+    """
+
+    def __init__(self, rows: Taps, columns: Taps, old_width: int, channels: int) -> None:
+        (across, across_bits), (down, down_bits) = _whole_weights(columns[1]), _whole_weights(rows[1])
+        # Simple ratios, such as 28 to 32, have short weights. Half the width is twice the speed.
+        self._dtype: Any = np.uint16 if across_bits + down_bits <= 8 else np.uint32
+        surplus = min(across_bits, 7) + down_bits - 2
+        self._across_shift, self._down_shift = max(across_bits - 7, 0), max(surplus, 0)
+        self._rows, self._columns = rows[0], (columns[0][..., None] * channels + np.arange(channels)).reshape(2, -1)
+        self._across = np.repeat(across.astype(self._dtype), channels, 1)
+        self._down = (down << max(-surplus, 0)).astype(self._dtype)[..., None]
+        self._matrix, length = None, self._columns.shape[1]
+        if old_width * channels * length <= _MATRIX_CELLS:
+            # The sums stay under 2 ** 24, so float32 holds them exactly.
+            self._matrix = np.zeros((old_width * channels, length), np.float32)
+            np.add.at(self._matrix, (self._columns, np.arange(length)), self._across)
+        if self._down.size * length <= _MATRIX_CELLS:
+            self._down = np.repeat(self._down, length, 2)
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        count, height, _, channels = images.shape
+        wide = self._widened(images.reshape(count * height, -1)).reshape(count, height, -1)
+        if self._across_shift:
+            wide >>= self._across_shift
+        upper, lower = (wide.take(places, 1) for places in self._rows)
+        del wide
+        for part, weights in zip((upper, lower), self._down, strict=True):
+            part *= weights
+            part >>= self._down_shift
+        upper += lower
+        upper += 2
+        upper >>= 2
+        return upper.astype(np.uint8).reshape(*upper.shape[:2], -1, channels)
+
+    def _widened(self, lines: np.ndarray) -> np.ndarray:
+        if self._matrix is not None:
+            blocks = lines.reshape(-1, math.gcd(len(lines), _LINES_A_PRODUCT), lines.shape[1])
+            return (blocks.astype(np.float32) @ self._matrix).astype(self._dtype)
+        left, right = (lines.take(places, 1).astype(self._dtype) for places in self._columns)
+        left *= self._across[0]
+        right *= self._across[1]
+        left += right
+        return left
 
 
-def _columns(lines: np.ndarray, places: np.ndarray) -> np.ndarray:
-    height, _, depth = lines.shape
-    if depth >= 8:
-        return lines.take(places, 1).reshape(height, -1)
-    return lines.reshape(height, -1).take((places[:, None] * depth + np.arange(depth)).ravel(), 1)
+@functools.lru_cache(256)
+def _fixed_point(taps: Callable[[int, int], Taps], old_shape: tuple[int, ...], height: int, width: int) -> _FixedPoint:
+    old_height, old_width, channels = old_shape
+    return _FixedPoint(taps(old_height, height), taps(old_width, width), old_width, channels)
