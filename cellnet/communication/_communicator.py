@@ -1,13 +1,19 @@
 """Collectives on real tensors: NCCL on GPUs, gloo on CPUs, and MPI as the CPU's fast path."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 import torch.distributed as dist
 
 from cellnet.communication import _world
+from cellnet.communication._agreement import Hosts, describe
+
+T = TypeVar("T")
 
 _MPI_NUMBERS = (torch.float32, torch.float64, torch.int32, torch.int64)
 # Before MPI 4 a count is a 32-bit integer.
@@ -35,6 +41,8 @@ class Communicator:
     order: torch.Tensor
     #: The members' numbers in the job. By default it is the group of all ranks.
     ranks: Sequence[int] = ()
+    #: A gloo backend of the same ranks, where there is no MPI and `process_group` takes no CPU tensors.
+    cpu_backend: Any = None
     #: What graphs and the watchdog call the group, since groups of different ranks may share a name.
     key: str = field(init=False)
     _started: dict[int, tuple[torch.Tensor, dist.Work | None]] = field(init=False, default_factory=dict)
@@ -47,6 +55,14 @@ class Communicator:
             self.ranks = range(self.size)
             _world.begun.update({_world.pair(self.rank, other): 0 for other in self.ranks})
             _world.store = self.process_group.get_group_store()
+
+    @functools.cached_property
+    def _hosts(self) -> Hosts:
+        return Hosts(self.size, self.mpi, self.cpu_backend or self.process_group)
+
+    def vote(self, value: int, what: str = "a vote") -> int:
+        """The largest of the members' `value`. It does not wait for a GPU."""
+        return self._meet(what, value)
 
     def all_reduce(self, tensor: torch.Tensor, op: str = "sum") -> torch.Tensor:
         """`tensor` reduced over the ranks."""
@@ -61,20 +77,22 @@ class Communicator:
         return _finish(*self._started.pop(slot))
 
     def _begin_all_reduce(self, tensor: torch.Tensor, op: str) -> tuple[torch.Tensor, dist.Work | None]:
-        _world.count(self.key)
-        total = tensor.new_empty(tensor.shape)
+        self._meet(describe(f"all_reduce ({op})", tensor.shape, tensor.dtype))
         if self._takes_mpi(tensor) and tensor.dtype in _MPI_NUMBERS:
-            self.mpi.Allreduce(tensor.detach().contiguous().numpy(), total.numpy(), _mpi_op(op))
-            return total, None
-        return total, self.process_group.allreduce([total.copy_(tensor)], _reducing(dist.AllreduceOptions(), op))
+            mine = tensor.numpy(force=True)
+            total = np.empty(mine.shape, mine.dtype)
+            self.mpi.Allreduce(np.ascontiguousarray(mine), total, _mpi_op(op))
+            return torch.from_numpy(total), None
+        copy = tensor.new_empty(tensor.shape).copy_(tensor)
+        return copy, self.process_group.allreduce([copy], _reducing(dist.AllreduceOptions(), op))
 
     def reduce_scatter(self, tensor: torch.Tensor, op: str = "sum") -> torch.Tensor:
         """This rank's block of rows of `tensor` reduced over the ranks."""
+        self._meet(describe(f"reduce_scatter ({op})", tensor.shape, tensor.dtype))
         blocks = tensor.detach().contiguous().view(self.size, len(tensor) // self.size, *tensor.shape[1:])
         if tensor.is_cpu and not (self._takes_mpi(tensor) and tensor.dtype in _MPI_NUMBERS):
             # gloo's own reduce-scatter is an all-reduce too.
             return self.all_reduce(blocks, op)[self.rank].clone()
-        _world.count(self.key)
         block = torch.empty_like(blocks[0], memory_format=torch.contiguous_format)
         if tensor.is_cpu:
             self.mpi.Reduce_scatter_block(blocks.numpy(), block.numpy(), _mpi_op(op))
@@ -86,7 +104,7 @@ class Communicator:
 
     def all_gather(self, tensor: torch.Tensor) -> torch.Tensor:
         """Every rank's `tensor`, stacked along a new first axis."""
-        _world.count(self.key)
+        self._meet(describe("all_gather", tensor.shape, tensor.dtype))
         stack = tensor.new_empty(self.size, *tensor.shape)
         if self._takes_mpi(stack):
             self.mpi.Allgather(_bytes(tensor).numpy(), _bytes(stack).numpy())
@@ -96,7 +114,7 @@ class Communicator:
 
     def all_to_all(self, tensor: torch.Tensor) -> torch.Tensor:
         """Send ``tensor[n]`` to rank n. Row n of the result is what rank n sent here."""
-        _world.count(self.key)
+        self._meet(describe("all_to_all", tensor.shape, tensor.dtype))
         received = tensor.new_empty(tensor.shape)
         if self._takes_mpi(tensor):
             self.mpi.Alltoall(_bytes(tensor).numpy(), _bytes(received).numpy())
@@ -106,7 +124,7 @@ class Communicator:
 
     def broadcast(self, tensor: torch.Tensor, root: int = 0) -> None:
         """Overwrite the contiguous `tensor` with `root`'s, bit for bit."""
-        _world.count(self.key)
+        self._meet(describe(f"broadcast (from {root})", tensor.shape, tensor.dtype))
         if self._takes_mpi(tensor):
             self.mpi.Bcast(_bytes(tensor).numpy(), root)
         else:
@@ -116,22 +134,66 @@ class Communicator:
 
     def send(self, tensor: torch.Tensor, peer: int, tag: int) -> None:
         """Pass `tensor` to `peer`. It may wait until that rank receives."""
-        _world.count(_world.pair(self.ranks[self.rank], self.ranks[peer]))
-        if self._takes_mpi(tensor):
-            self.mpi.Send(_bytes(tensor).numpy(), peer, tag)
-        else:
-            self.process_group.send([_bytes(tensor)], peer, tag).wait()
+        what = describe("a message", tensor.shape, tensor.dtype)
+        wait = self._message(f"sending {what}", peer)
+        _on_host(wait, self._hosts.tell, what, peer, tag)
+        with _waiting_in(wait):
+            if self._takes_mpi(tensor):
+                self.mpi.Send(_bytes(tensor).numpy(), peer, tag)
+            else:
+                self.process_group.send([_bytes(tensor)], peer, tag).wait()
 
     def receive(self, tensor: torch.Tensor, peer: int, tag: int) -> None:
         """Overwrite the contiguous `tensor` with what `peer` sends."""
-        _world.count(_world.pair(self.ranks[self.rank], self.ranks[peer]))
+        what = describe("a message", tensor.shape, tensor.dtype)
+        _on_host(self._message(f"receiving {what}", peer), self._expect, what, peer, tag)
         if self._takes_mpi(tensor):
             self.mpi.Recv(_bytes(tensor).numpy(), peer, tag)
         else:
             self.process_group.recv([_bytes(tensor)], peer, tag).wait()
 
+    def _meet(self, what: str, vote: int = 0) -> int:
+        """Wait until every member is about to do `what`."""
+        if self.size == 1:
+            _world.count(self.key)
+            return vote
+        return _on_host(_world.Wait(what, self.key, self.ranks), self._hosts.agree, what, self.ranks, vote) or 0
+
+    def _message(self, what: str, peer: int) -> _world.Wait:
+        ranks = self.ranks[self.rank], self.ranks[peer]
+        return _world.Wait(what, _world.pair(*ranks), ranks)
+
+    def _expect(self, what: str, peer: int, tag: int) -> None:
+        if (sent := self._hosts.hear(peer, tag)) != what:
+            raise RuntimeError(
+                f"Rank {self.ranks[peer]} sends {sent}, but rank {self.ranks[self.rank]} expects {what}. "
+                "Give both sides the same shape and dtype."
+            )
+
     def _takes_mpi(self, tensor: torch.Tensor) -> bool:
         return self.mpi is not None and tensor.is_cpu and tensor.nbytes <= _MPI_MAX_BYTES
+
+
+def _on_host(wait: _world.Wait, exchange: Callable[..., T], *arguments: Any) -> T | None:
+    """Count a collective and do its hosts' part, or in a capture leave both to each replay."""
+    if _world.captured is not None:
+        _world.captured.append(functools.partial(_on_host, wait, exchange, *arguments))
+        return None
+    _world.count(wait.key)
+    _world.waiting = wait
+    try:
+        return exchange(*arguments)
+    finally:
+        _world.waiting = None
+
+
+@contextmanager
+def _waiting_in(wait: _world.Wait) -> Iterator[None]:
+    _world.waiting = wait
+    try:
+        yield
+    finally:
+        _world.waiting = None
 
 
 def _finish(result: torch.Tensor, work: dist.Work | None) -> torch.Tensor:
@@ -152,6 +214,7 @@ def _reducing(options: Any, op: str) -> Any:
     return options
 
 
+@functools.cache
 def _mpi_op(op: str) -> Any:
     from mpi4py import MPI
 

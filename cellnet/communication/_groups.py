@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 
 from cellnet.communication import _rendezvous, _world
-from cellnet.communication._communicator import Communicator
+from cellnet.communication._communicator import Communicator, _waiting_in
 
 
 def create(name: str, ranks: tuple[int, ...]) -> None:
@@ -23,7 +23,8 @@ def create(name: str, ranks: tuple[int, ...]) -> None:
         # A member that has left never heard of this group, so the watchdog can only miss it as one of a pair.
         for other in ranks:
             _world.count(_world.pair(world.rank, other))
-        _world.groups[name] = _connect(name, ranks, world)
+        with _waiting_in(_world.Wait(f"create_group({name!r})", _world.pair(world.rank, ranks[0]), ranks)):
+            _world.groups[name] = _connect(name, ranks, world)
     _world.members[name] = ranks
 
 
@@ -35,7 +36,9 @@ def _connect(name: str, ranks: tuple[int, ...], world: Communicator) -> Communic
     assert _world.store is not None
     store = dist.PrefixStore(f"group/{group.key}/{_world.begun[group.key]}", _world.store)
     backend: Any = dist.ProcessGroupNCCL if device.type == "cuda" else dist.ProcessGroupGloo
-    group.process_group = backend(store, rank, size, _rendezvous.TIMEOUT)
+    group.process_group = backend(store, rank, size, _rendezvous.torchs_timeout())
+    if device.type == "cuda" and mpi is None:
+        group.cpu_backend = _rendezvous.cpu_backend(store, rank, size)
     # As the first collective this also makes NCCL connect now, and not inside a capture.
     hosts = group.all_gather(torch.tensor(zlib.crc32(socket.gethostname().encode()), device=device)).tolist()
     group.local_rank, group.local_size = hosts[:rank].count(hosts[rank]), hosts.count(hosts[rank])

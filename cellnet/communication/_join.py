@@ -27,7 +27,7 @@ def join() -> None:
     global _owns_process_group
     if _watchdog is not None:
         raise RuntimeError("This rank has left its job with release() and cannot join again. Call release() last.")
-    placement = _launcher.discover()
+    placement, limit = _launcher.discover(), _rendezvous.limit()
     device = context._device()
     _set_transport_defaults(placement)
     store: dist.Store = dist.HashStore()
@@ -39,7 +39,7 @@ def join() -> None:
             _failure.listeners.append(lambda how: _abort_mpi_at_exit(mpi))
             server = _rendezvous.open_store(placement, mpi)
             store = dist.PrefixStore(f"cellnet/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", server)
-            _start_watchdog(placement, store, server.host)
+            _start_watchdog(placement, store, server.host, limit)
         neighbours = _meet_neighbours(placement, store, device)
         _share_cores(neighbours)
         _check_gpus(placement, neighbours)
@@ -50,11 +50,13 @@ def join() -> None:
             store=store,
             rank=placement.rank,
             world_size=placement.size,
-            timeout=_rendezvous.TIMEOUT,
+            timeout=_rendezvous.torchs_timeout(),
             # With this NCCL's communicator is made now, and not inside a capture.
             device_id=device if device.type == "cuda" else None,
         )
     order = torch.zeros(1, device=device)
+    # A program may have made its own group, on NCCL alone.
+    lacks_cpu = mpi is None and placement.size > 1 and dist.get_backend() == "nccl"
     _world.groups[_world.WORLD] = Communicator(
         _world.WORLD,
         placement.rank,
@@ -64,6 +66,7 @@ def join() -> None:
         dist.group.WORLD,
         mpi,
         order,
+        cpu_backend=_rendezvous.cpu_backend(store, placement.rank, placement.size) if lacks_cpu else None,
     )
     _world.begun[_world.WORLD] += 0
     context._settings.placement = placement
@@ -125,7 +128,7 @@ def _abort_mpi_at_exit(mpi: Any) -> None:
 
 
 def _set_transport_defaults(placement: Placement) -> None:
-    if placement.on_one_host:
+    if _rendezvous.stays_on_loopback(placement):
         loopback = "lo0" if sys.platform == "darwin" else "lo"
         os.environ.setdefault("GLOO_SOCKET_IFNAME", loopback)
         os.environ.setdefault("NCCL_SOCKET_IFNAME", loopback)
@@ -133,21 +136,21 @@ def _set_transport_defaults(placement: Placement) -> None:
     os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
 
 
-def _start_watchdog(placement: Placement, store: dist.Store, host: str) -> None:
+def _start_watchdog(placement: Placement, store: dist.Store, host: str, limit: float) -> None:
     global _watchdog
     peers: dict[int, socket.socket] = {}
     if placement.rank == 0:
         with _rendezvous.listen(placement) as listener:
-            listener.settimeout(_rendezvous.TIMEOUT.total_seconds())
+            listener.settimeout(_rendezvous.torchs_timeout().total_seconds())
             store.set("watchdog", str(listener.getsockname()[1]))
             while len(peers) < placement.size - 1:
                 peer, _ = listener.accept()
                 peers[int.from_bytes(peer.recv(4, socket.MSG_WAITALL))] = peer
     else:
-        address = _rendezvous.LOOPBACK if placement.on_one_host else host
+        address = _rendezvous.LOOPBACK if _rendezvous.stays_on_loopback(placement) else host
         peers[0] = socket.create_connection((address, int(store.get("watchdog"))))
         peers[0].sendall(placement.rank.to_bytes(4))
-    _watchdog = Watchdog(placement.rank, placement.size, peers)
+    _watchdog = Watchdog(placement.rank, placement.size, peers, limit)
     _failure.listeners.append(_watchdog.say_failed)
 
 

@@ -13,7 +13,33 @@ import torch.distributed as dist
 from cellnet._launcher import Placement
 
 LOOPBACK = "127.0.0.1"
-TIMEOUT = timedelta(minutes=30)
+_DEFAULT_LIMIT = 600
+
+
+def limit() -> float:
+    """The seconds that a rank waits for another, from ``CELLNET_TIMEOUT``."""
+    text = os.environ.get("CELLNET_TIMEOUT") or str(_DEFAULT_LIMIT)
+    if not re.fullmatch(r"\d{1,9}(\.\d*)?", text) or not float(text):
+        raise ValueError(f"CELLNET_TIMEOUT must be a number of seconds above 0, such as 600, but it is {text!r}.")
+    return float(text)
+
+
+def torchs_timeout() -> timedelta:
+    """Longer than the watchdog's limit, since torch's clocks do not stop for a compile and its errors name no rank."""
+    return timedelta(seconds=min(limit(), 7 * 24 * 3600), minutes=30)
+
+
+def cpu_backend(store: dist.Store, rank: int, size: int) -> Any:
+    """A gloo group for the hosts of ranks whose own group is NCCL's."""
+    gloo: Any = dist.ProcessGroupGloo
+    return gloo(dist.PrefixStore("hosts", store), rank, size, torchs_timeout())
+
+
+def stays_on_loopback(placement: Placement) -> bool:
+    """Whether all ranks are on this machine, under one launcher or several."""
+    return placement.on_one_host or (
+        os.environ.get("MASTER_ADDR") in (LOOPBACK, "localhost") and not placement.uses_mpi
+    )
 
 
 def start_mpi(placement: Placement) -> Any:
@@ -36,7 +62,9 @@ def start_mpi(placement: Placement) -> Any:
 def listen(placement: Placement, port: int = 0) -> socket.socket:
     """A listening socket, which a job on one host keeps to loopback."""
     try:
-        return socket.create_server((LOOPBACK if placement.on_one_host else "", port), backlog=placement.size + 16)
+        return socket.create_server(
+            (LOOPBACK if stays_on_loopback(placement) else "", port), backlog=placement.size + 16
+        )
     except OSError as error:
         raise RuntimeError(
             f"Rank 0 cannot listen on port {port}: {os.strerror(error.errno or 0)}. Set MASTER_PORT to a free port."
@@ -62,7 +90,7 @@ def open_store(placement: Placement, mpi: Any) -> dist.TCPStore:
         host,
         port,
         is_master=serves,
-        timeout=TIMEOUT,
+        timeout=torchs_timeout(),
         wait_for_workers=False,
         master_listen_fd=listener.detach() if listener else None,
     )

@@ -1,8 +1,9 @@
-"""Ends the job when a rank that others need has gone.
+"""Ends the job when a rank that others need has gone, is late, or does not answer.
 
 A rank that waits in a collective cannot tell a slow peer from one that has left. So each rank keeps a connection to
 rank 0, on which it says that it leaves, and after how many collectives, or that it has failed. A connection that
-closes with no word means a killed rank. Rank 0 passes all news on. Nothing is sent or polled while all is well.
+closes with no word means a killed rank, and one with no heartbeat a frozen rank or a lost host. Rank 0 passes all news
+on. A rank that has waited too long asks every rank where it is, and reports the answers.
 """
 
 import contextlib
@@ -12,21 +13,38 @@ import selectors
 import socket
 import threading
 import time
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from cellnet import _messages
-from cellnet.communication import _world
+from cellnet.communication import _stalls, _world
 
 #: How long a failed rank has to write its own report, before its peers end and the launcher kills the rest.
 GRACE_SECONDS = 3.0
 _POLL_SECONDS = 0.1
+_BEAT_SECONDS = 2.0
+_ANSWER_SECONDS = 1.5
 
 
 class Watchdog:
-    """Watches `peers`, the connected sockets by rank: all others on rank 0, and rank 0's elsewhere."""
+    """Watches `peers`, the connected sockets by rank: all others on rank 0, and rank 0's elsewhere.
 
-    def __init__(self, rank: int, size: int, peers: dict[int, socket.socket]) -> None:
-        self._rank, self._size, self._peers = rank, size, peers
+    `limit` is the seconds for which a rank may wait for another, or be silent.
+    """
+
+    def __init__(self, rank: int, size: int, peers: dict[int, socket.socket], limit: float) -> None:
+        self._rank, self._size, self._peers, self._limit = rank, size, peers, limit
+        self._beat = min(_BEAT_SECONDS, limit / 10)
+        # Time is counted in this thread's own beats, so a job that was suspended as a whole goes on.
+        self._silence = dict.fromkeys(peers, 0.0)
+        self._wait: _world.Wait | None = None
+        self._waited = 0.0
+        self._building: set[int] = set()
+        #: The ranks that have found the job stuck, and where each rank was then.
+        self._stuck: set[int] = set()
+        self._states: dict[int, _stalls.State] = {}
+        for peer in peers.values():
+            peer.settimeout(limit)
         #: For each rank that has left, the collectives that it took part in.
         self._left: dict[int, dict[str, int]] = {}
         self._failed: set[int] = set()
@@ -66,14 +84,55 @@ class Watchdog:
         selector = selectors.DefaultSelector()
         for rank, peer in self._peers.items():
             selector.register(peer, selectors.EVENT_READ, (rank, bytearray()))
+        next_beat = time.monotonic()
         while True:
-            for key, _ in selector.select(_POLL_SECONDS if self._left else None):
+            pause = max(0, next_beat - time.monotonic())
+            for key, _ in selector.select(min(pause, _POLL_SECONDS) if self._left else pause):
                 rank, unread = key.data
+                self._silence[rank] = 0
                 if not self._receive(rank, unread):
                     selector.unregister(key.fileobj)
-                    if rank not in self._left:
+                    del self._silence[rank]
+                    if rank not in self._left and not self._stuck:
                         self._hear({"rank": rank, "failed": "was killed or crashed"})
             self._check_departures()
+            if time.monotonic() >= next_beat:
+                if not (self._failed or self._stuck):
+                    self._take_a_beat()
+                next_beat = time.monotonic() + self._beat
+
+    def _take_a_beat(self) -> None:
+        wait = _world.waiting
+        building = _world.building and wait is None
+        self._send({"rank": self._rank, "building": building or (self._rank == 0 and bool(self._building))})
+        if wait is not self._wait:
+            self._wait, self._waited = wait, 0.0
+        elif wait is not None and not self._building:
+            self._waited += self._beat
+        if self._waited >= self._limit:
+            self._send({"rank": self._rank, "stuck": True})
+            self._note_stall(self._rank)
+        for rank in self._silence:
+            self._silence[rank] += self._beat
+            needed = not self._spoke and (rank not in self._left or rank == 0) and len(self._left) < self._size - 1
+            if self._silence[rank] > self._limit and needed and not self._stuck:
+                self._end(f"rank {rank} has not answered for {self._limit:g} s (CELLNET_TIMEOUT)", wait=True)
+
+    def _note_stall(self, finder: int) -> None:
+        if not self._stuck:
+            self._states[self._rank] = _stalls.own_state()
+            self._send({"rank": self._rank, "state": self._states[self._rank]})
+            _later(_ANSWER_SECONDS, self._end_stall, self._wait)
+        self._stuck.add(finder)
+
+    def _end_stall(self, wait: _world.Wait | None) -> NoReturn:
+        if wait is not None and self._rank == min(self._stuck):
+            _messages.report(_stalls.report(self._rank, self._size, wait, dict(self._states), self._limit))
+        else:
+            # A launcher kills the rest once one rank has ended.
+            time.sleep(_ANSWER_SECONDS)
+            _messages.report(f"rank {min(self._stuck)} found the job stuck. Rank {self._rank} ends.")
+        os._exit(1)
 
     def _receive(self, rank: int, unread: bytearray) -> bool:
         """Act on what `rank` has sent. False means that its connection has closed."""
@@ -90,8 +149,18 @@ class Watchdog:
         rank = news["rank"]
         if rank == self._rank or rank in self._failed:
             return
+        if "building" in news:
+            (self._building.add if news["building"] else self._building.discard)(rank)
+            return
         if self._rank == 0:
             self._send(news)
+        if "state" in news:
+            self._states[rank] = news["state"]
+            return
+        if "stuck" in news:
+            self._note_stall(rank)
+            return
+        self._building.discard(rank)
         with self._gone:
             if "left" in news:
                 self._left[rank] = news["left"]
@@ -99,9 +168,7 @@ class Watchdog:
                 self._failed.add(rank)
             self._gone.notify_all()
         if "failed" in news and len(self._failed) == 1:
-            ending = threading.Timer(GRACE_SECONDS, self._end, [f"rank {rank} {news['failed']}"])
-            ending.daemon = True
-            ending.start()
+            _later(GRACE_SECONDS, self._end, f"rank {rank} {news['failed']}")
 
     def _check_departures(self) -> None:
         for rank, theirs in self._left.items():
@@ -126,3 +193,9 @@ class Watchdog:
     def _close(self) -> None:
         for peer in self._peers.values():
             peer.close()
+
+
+def _later(seconds: float, function: Callable[..., object], *arguments: Any) -> None:
+    timer = threading.Timer(seconds, function, arguments)
+    timer.daemon = True
+    timer.start()

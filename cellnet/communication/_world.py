@@ -1,9 +1,9 @@
-"""The groups that this rank has joined, and how many collectives it has begun in each."""
+"""The groups that this rank has joined, how many collectives it has begun in each, and what it is doing now."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from torch.distributed import Store
@@ -18,6 +18,15 @@ WORLD = NCCL_WORLD_COMM_GROUP
 #: A number of collectives for each group's key, and for each `pair`.
 Tally = Counter[str]
 
+
+class Wait(NamedTuple):
+    """A collective or a message that this rank is in."""
+
+    what: str
+    key: str
+    ranks: Sequence[int]
+
+
 groups: dict[str, "Communicator"] = {}
 #: The world ranks of each group that `create_group` was told of, whether or not this rank is in it.
 members: dict[str, tuple[int, ...]] = {}
@@ -27,7 +36,12 @@ store: "Store | None" = None
 begun = Tally()
 #: Called before a process group is destroyed, to free what holds on to it.
 before_release: list[Callable[[], None]] = []
-_deferred: Tally | None = None
+#: For the watchdog: what this rank waits in, whether it is tracing or compiling, and the train steps that it has begun.
+waiting: Wait | None = None
+building = False
+steps = 0
+#: While collectives are captured and do not run: for each, what its host must do whenever it is replayed.
+captured: list[Callable[[], object]] | None = None
 
 
 def communicator(group: str = WORLD) -> "Communicator":
@@ -62,20 +76,31 @@ def pair(one: int, other: int) -> str:
 
 def count(key: str) -> None:
     """Note that a collective begins, of the group or the pair with this `key`."""
-    (begun if _deferred is None else _deferred)[key] += 1
+    begun[key] += 1
+
+
+def count_step() -> None:
+    global steps
+    steps += 1
 
 
 @contextmanager
-def deferred() -> Iterator[Tally]:
-    """Count apart the collectives of a block that captures them and does not run them."""
-    global _deferred
-    _deferred = Tally()
+def compiling() -> Iterator[None]:
+    """Time in this block does not count against the ranks that wait for this one."""
+    global building
+    outer, building = building, True
     try:
-        yield _deferred
+        yield
     finally:
-        _deferred = None
+        building = outer
 
 
-def announce(collectives: Tally) -> None:
-    """Note that captured collectives are about to be replayed."""
-    begun.update(collectives)
+@contextmanager
+def deferred() -> Iterator[list[Callable[[], object]]]:
+    """Collect the hosts' parts of the collectives of a block that captures them and does not run them."""
+    global captured
+    captured = []
+    try:
+        yield captured
+    finally:
+        captured = None

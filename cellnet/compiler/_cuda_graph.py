@@ -2,7 +2,7 @@
 
 import gc
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -22,7 +22,7 @@ class CudaGraph:
         self._graph: torch.cuda.CUDAGraph | None = None
         self._buffers: list[torch.Tensor] | None = None
         self._outputs: Sequence[torch.Tensor] = ()
-        self._collectives = _world.Tally()
+        self._collectives: list[Callable[[], object]] = []
 
     def __call__(self, *inputs: torch.Tensor) -> Sequence[torch.Tensor]:
         if self._buffers is None:
@@ -33,8 +33,10 @@ class CudaGraph:
         graph = self._graph or self._capture([*self._buffers, *inputs[self._moving :]])
         for buffer, value in zip(self._buffers, inputs, strict=False):
             buffer.copy_(value)
-        _world.announce(self._collectives)
         graph.replay()
+        # Before the replay, this would wait for a rank that runs op by op and needs the first result to go on.
+        for meet in self._collectives:
+            meet()
         self.replays += 1
         # The next replay overwrites the outputs.
         return [output.clone() for output in self._outputs]

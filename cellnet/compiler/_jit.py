@@ -12,6 +12,7 @@ import torch
 
 from cellnet import _checks, _messages, context
 from cellnet.common import _tracing
+from cellnet.communication import _world
 from cellnet.compiler import _arguments, _errors, _timing, _trace
 from cellnet.compiler._cuda_graph import CudaGraph
 from cellnet.compiler._program import Program
@@ -110,7 +111,8 @@ class GraphCache:
     ) -> Program | Refusal | None:
         """What a trace gives. None means that this call and all later ones run in pieces."""
         try:
-            outcome = _trace.trace(function, arguments, tensors)
+            with _world.compiling():
+                outcome = _trace.trace(function, arguments, tensors)
         except _tracing.InPieces as cause:
             self._in_pieces, self.last_program = True, None
             self.history.append(f"call {self._calls}: {self.name} runs as several graphs, because it {cause}.")

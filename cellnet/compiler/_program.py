@@ -5,9 +5,10 @@ from typing import Any
 
 import torch
 
-from cellnet import _checks
+from cellnet import _checks, _signals
 from cellnet.common import Tensor
 from cellnet.common.tensor import _wrap
+from cellnet.communication import _world
 from cellnet.compiler import _arguments, _backend, _errors
 from cellnet.compiler._cuda_graph import CudaGraph
 from cellnet.compiler._stages import Stage
@@ -68,7 +69,8 @@ class Part:
             yield from later.walk()
 
     def _build(self, *inputs: torch.Tensor) -> Sequence[torch.Tensor]:
-        compiled, outputs = _backend.build_and_run(self.module, inputs, len(inputs) - self._fixed)
+        with _world.compiling(), _signals.sparing_children():
+            compiled, outputs = _backend.build_and_run(self.module, inputs, len(inputs) - self._fixed)
         self.compiled = compiled is not None
         self.runner = compiled or self.module.forward
         self._threads = torch.get_num_threads() if isinstance(compiled, Step) else None

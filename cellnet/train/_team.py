@@ -4,9 +4,6 @@ import pickle
 from collections.abc import Iterable
 from typing import Any
 
-import torch
-import torch.distributed as dist
-
 from cellnet import context, nn
 from cellnet.common import Parameter
 from cellnet.communication import _objects, _world
@@ -24,8 +21,6 @@ class Team:
         self.rank = self.group.rank if self.group else 0
         #: It is fixed, and not timed, so that the same job always stops at the same step.
         self.steps_between_votes = _STEPS_BETWEEN_SLOW_VOTES if self.group and self.group.mpi is None else 1
-        device = self.group.order.device if self.group and not _talks_on_cpu(self.group) else torch.device("cpu")
-        self._no, self._yes = torch.tensor([[0], [1]], device=device)
 
     @classmethod
     def of_job(cls) -> "Team":
@@ -45,7 +40,7 @@ class Team:
 
     def any(self, flag: bool) -> bool:
         """Whether `flag` is set on some member."""
-        return bool(self.group.all_reduce(self._yes if flag else self._no).item()) if self.group else flag
+        return bool(self.group.vote(flag)) if self.group else flag
 
     def gather(self, value: Any) -> list[Any]:
         """Every member's `value`."""
@@ -57,8 +52,3 @@ class Team:
         for parameter in parameters:
             if self.group and not parameter.layerwise_parallel:
                 self.group.broadcast(parameter._storage, root)
-
-
-def _talks_on_cpu(group: Communicator) -> bool:
-    """Whether `group` takes CPU tensors, with which a vote does not wait for the GPU."""
-    return group.mpi is not None or (group.name == _world.WORLD and dist.get_backend() != "nccl")

@@ -14,6 +14,12 @@ def job(fresh_context):
         communication.release()
 
 
+@pytest.fixture
+def peers(job):
+    if communication.get_group_size() == 1:
+        pytest.skip("needs two ranks")
+
+
 @pytest.fixture(params=["mpirun", "torchrun"])
 def launcher(request):
     if request.param == "mpirun" and shutil.which("mpirun") is None:

@@ -22,12 +22,6 @@ pytestmark = pytest.mark.usefixtures("job")
 
 
 @pytest.fixture
-def peers():
-    if get_group_size() == 1:
-        pytest.skip("needs two ranks")
-
-
-@pytest.fixture
 def launched(peers, monkeypatch):
     """The number of elements of each all-reduce, as it begins."""
     sizes, begin = [], Communicator._begin_all_reduce

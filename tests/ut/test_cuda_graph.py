@@ -5,7 +5,7 @@ import contextlib
 import pytest
 import torch
 
-from cellnet.communication import _world
+from cellnet.communication import _communicator, _world
 from cellnet.compiler import _cuda_graph
 
 
@@ -34,7 +34,7 @@ def capture(graph, capture_error_mode):
 
 def accumulate(x, total):
     result = torch.empty(())
-    _world.count("group")
+    _communicator._on_host(_world.Wait("a sum", "group", [0, 1]), lambda: None)
 
     def kernel():
         result.copy_(total.add_(x))

@@ -115,6 +115,8 @@ class TrainOneStepCell(Cell):
                 f"The parallel context has changed since the first step of this {type(self).__name__}. "
                 "Call set_auto_parallel_context before that step, or build a new train step."
             )
+        if not _tracing.state.tracing:
+            _world.count_step()
         return super().__call__(*args, **kwargs)
 
     def _read_context(self) -> None:
