@@ -20,6 +20,7 @@ from cellnet.train import (
     Metric,
     ModelCheckpoint,
     ProgressBar,
+    ReduceLROnPlateau,
     TerminateOnNaN,
     TimeMonitor,
 )
@@ -164,3 +165,15 @@ def test_rank_0_alone_prints_and_logs_and_a_checkpoint_is_written_once(tmp_path,
     printed = capfd.readouterr()
     assert (bool(printed.out), bool(printed.err), (own / "log").exists()) == (rank == 0,) * 3
     assert rank or len(json.loads((own / "log").read_text())) == 2
+
+
+def test_ranks_whose_losses_differ_lower_their_rates_together():
+    rank, _ = data_parallel()
+    # Alone, rank 0 would see progress in each epoch. The mean stalls in the second.
+    losses = iter([9.0, 8.0, 1.0] if rank == 0 else [9.0, 20.0, 1.0])
+    replace_loss = Calls(step_end=lambda p: p.update(net_outputs=next(losses)))
+    model = model_of()
+    rate = model.train_network.optimizer.learning_rate
+    before = rate.item()
+    steps_taken(model, 3, own_batches(1), callbacks=[replace_loss, ReduceLROnPlateau("loss", 0.5, patience=1)])
+    assert rate.item() == (before / 2 if communication.get_group_size() > 1 else before)

@@ -7,11 +7,13 @@ from cellnet.train.callback._callback import Callback, RunContext
 from cellnet.train.callback._checkpoint import CheckpointConfig, ModelCheckpoint
 from cellnet.train.callback._logs import LogReport, TensorBoard
 from cellnet.train.callback._monitors import LossMonitor, ProgressBar, TimeMonitor
+from cellnet.train.callback._own_loops import _CallbackManager, _InternalCallbackParam  # noqa: F401
+from cellnet.train.callback._plateau import ReduceLROnPlateau
 from cellnet.train.callback._stopping import EarlyStopping, TerminateOnNaN
 
 __all__ = [
     "Callback", "CheckpointConfig", "EarlyStopping", "LogReport", "LossMonitor", "ModelCheckpoint", "ProgressBar",
-    "RunContext", "TensorBoard", "TerminateOnNaN", "TimeMonitor",
+    "ReduceLROnPlateau", "RunContext", "TensorBoard", "TerminateOnNaN", "TimeMonitor",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

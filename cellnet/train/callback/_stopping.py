@@ -1,17 +1,15 @@
 """Callbacks that end a run early."""
 
 import math
-from typing import Any
 
-from cellnet import _checks, _messages
+from cellnet import _checks
 from cellnet.common import Tensor
 from cellnet.train.callback._callback import Callback, RunContext
-from cellnet.train.callback._reading import last_loss, rank, say, scalars, step_in_epoch
+from cellnet.train.callback._reading import last_loss, rank, say, step_in_epoch
+from cellnet.train.callback._watching import Watcher
 
-_BETTER_WHEN_LOWER = ("loss", "mae", "mse", "error", "distance", "perplexity")
 
-
-class EarlyStopping(Callback):
+class EarlyStopping(Watcher):
     """Stops when `monitor` has not improved for `patience` epochs in a row, or with 0 for one.
 
     Args:
@@ -35,17 +33,11 @@ class EarlyStopping(Callback):
         restore_best_weights: bool = False,
     ) -> None:
         owner = "EarlyStopping"
-        if not isinstance(monitor, str):
-            raise TypeError(f"{owner}: monitor must be a name such as 'eval_loss', but got {monitor!r}.")
-        self.monitor = monitor
-        self.min_delta = abs(_checks.number(owner, "min_delta", min_delta, -math.inf))
+        super().__init__(monitor, mode, min_delta)
         self.patience = _checks.integer(owner, "patience", patience, minimum=0)
         self.verbose = _checks.flag(owner, "verbose", verbose)
         self.baseline = None if baseline is None else _checks.number(owner, "baseline", baseline, -math.inf)
         self.restore_best_weights = _checks.flag(owner, "restore_best_weights", restore_best_weights)
-        if _checks.choice(owner, "mode", mode, ("auto", "min", "max")) == "auto":
-            mode = "min" if any(word in monitor.lower() for word in _BETTER_WHEN_LOWER) else "max"
-        self._sign = 1 if mode == "max" else -1
         self.wait, self.stopped_epoch, self.best = 0, 0, -self._sign * math.inf
         self._best_values: list[Tensor] = []
 
@@ -76,22 +68,6 @@ class EarlyStopping(Callback):
         self._best_values = []
         if self.verbose and self.stopped_epoch:
             say(f"Epoch {self.stopped_epoch:05d}: early stopping")
-
-    def _beats(self, value: float, other: float) -> bool:
-        return self._sign * (value - other) > self.min_delta
-
-    def _read(self, params: Any) -> float | None:
-        if self.monitor == "loss":
-            return last_loss(params)
-        if "eval_results" not in params:
-            if params.get("valid_dataset") is None and rank() == 0:
-                _messages.warn(
-                    f"EarlyStopping watches {self.monitor!r}, but nothing is evaluated, so it never stops. "
-                    "Use Model.fit with a valid_dataset, or monitor='loss'."
-                )
-            return None
-        values = scalars(params.eval_results)
-        return values[_checks.choice("EarlyStopping", "monitor", self.monitor, [*values, "loss"])]
 
 
 class TerminateOnNaN(Callback):
