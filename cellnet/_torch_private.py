@@ -5,6 +5,7 @@ The tracing imports take seconds, so they wait until a function needs them.
 
 import importlib
 import itertools
+import logging
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -34,7 +35,13 @@ def trace_on_fake_tensors(
         with _StandIns(mode.tracer.graph, on_call):
             return function(*fakes)
 
-    return make_fx(with_stand_ins, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
+    # It logs a traceback through torch's internals for each shape error, which the program gets as an exception anyway.
+    log = logging.getLogger(FakeTensor.__module__)
+    was_disabled, log.disabled = log.disabled, True
+    try:
+        return make_fx(with_stand_ins, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
+    finally:
+        log.disabled = was_disabled
 
 
 class _StandIns(TorchDispatchMode):

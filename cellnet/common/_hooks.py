@@ -34,12 +34,12 @@ class HookHandle:
 
 
 def register(owner: Any, hook: Hook, prepend: bool = False) -> HookHandle:
-    """Add to the tuple ``owner._hooks``. It is replaced and never changed, so that graph mode traces again."""
+    """Add to the tuple ``owner._cellnet_hooks``. It is replaced and never changed, so that graph mode traces again."""
     check(hook.function)
-    owner._hooks = (hook, *owner._hooks) if prepend else (*owner._hooks, hook)
+    owner._cellnet_hooks = (hook, *owner._cellnet_hooks) if prepend else (*owner._cellnet_hooks, hook)
 
     def remove() -> None:
-        owner._hooks = tuple(other for other in owner._hooks if other is not hook)
+        owner._cellnet_hooks = tuple(other for other in owner._cellnet_hooks if other is not hook)
 
     return HookHandle(remove)
 

@@ -32,7 +32,7 @@ class Parameter(Tensor):
 
     # `_data` is `_storage` itself, except while a gradient with respect to this Parameter is being taken.
     __slots__ = ("__dict__", "_storage")
-    _hooks: tuple[Hook, ...] = ()
+    _cellnet_hooks: tuple[Hook, ...] = ()
 
     def __init__(
         self,

@@ -26,8 +26,14 @@ _FAIL_ON_VALUES = re.compile("index|gather|scatter|embedding|take|loss|entropy|l
 
 def user_line(frames: Iterable[tuple[FrameType, int]]) -> str | None:
     """``file:line`` of the last of `frames` that is in the program's own code."""
-    lines = [f"{f.f_code.co_filename}:{n}" for f, n in frames if _code.origin(f.f_code.co_filename) is Origin.USER]
+    places = ((frame.f_code.co_filename, n) for frame, n in frames if not _is_generated(frame))
+    lines = [f"{filename}:{n}" for filename, n in places if _code.origin(filename) is Origin.USER]
     return lines[-1] if lines else None
+
+
+def _is_generated(frame: FrameType) -> bool:
+    """Whether it runs code that a library made with ``eval``, as torch's tracer does, and not ``python -c``."""
+    return frame.f_code.co_filename == "<string>" and "__name__" not in frame.f_globals
 
 
 def locate(error: Exception) -> None:
@@ -106,7 +112,7 @@ def _site(frames: list[tuple[FrameType, int]]) -> str:
     cells = [
         frame.f_locals["self"]
         for frame, _ in frames
-        if frame.f_code.co_name == "_run" and frame.f_code.co_filename == _CELL_FILE
+        if frame.f_code.co_name == "_cellnet_run" and frame.f_code.co_filename == _CELL_FILE
     ]
     parts = [f"In {_name(cells)}"] if cells else []
     if line := user_line(frames):

@@ -131,6 +131,8 @@ class Restarted:
 
     def __iter__(self) -> Iterator[Any]:
         again, empty = self._gave_items, True
+        if again and isinstance(self._source, Iterator) and hasattr(self._source, "reset"):
+            self._source.reset()
         # A generator that is half used would silently give the rest.
         if not (again and hasattr(self._source, "gi_frame")):
             for item in self._source if isinstance(self._source, Iterable) else self._source():

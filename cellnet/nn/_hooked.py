@@ -50,7 +50,7 @@ class _Backward:
 
 
 def _of_kind(cell: Any, kind: str) -> list[Hook]:
-    return [hook for hook in cell._hooks if hook.kind == kind]
+    return [hook for hook in cell._cellnet_hooks if hook.kind == kind]
 
 
 def _tensors(value: Any) -> list[Tensor]:

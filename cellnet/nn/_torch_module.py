@@ -83,9 +83,9 @@ class TorchModule(Cell):
         self._cells.clear()
         children, tensors = _torch_private.module_members(self._module)
         for name, tensor in tensors.items():
-            self._adopt(name, _stand_in(tensor, _SharedParameter))
+            self._cellnet_adopt(name, _stand_in(tensor, _SharedParameter))
         for name, child in children.items():
-            self._adopt(name, adapt(child))
+            self._cellnet_adopt(name, adapt(child))
 
     def to_torch(self) -> torch.nn.Module:
         """The module itself."""
@@ -126,9 +126,9 @@ class TorchModule(Cell):
                 for _, cell in self.cells_and_names()
                 if isinstance(cell, TorchModule)
             ]
-            if self._compute_dtype is not None and self._compute_dtype is not float32:
+            if self._cellnet_dtype is not None and self._cellnet_dtype is not float32:
                 stack.enter_context(
-                    torch.autocast(context._device().type, self._compute_dtype._torch, cache_enabled=False)
+                    torch.autocast(context._device().type, self._cellnet_dtype._torch, cache_enabled=False)
                 )
             if _tracing.state.tracing and any(isinstance(cell._module, torch.nn.RNNBase) for cell, _ in held):
                 stack.enter_context(_torch_private.plain_recurrences())

@@ -50,10 +50,11 @@ class Cell:
         flags: Passed to `add_flags`.
     """
 
+    # The prefix keeps these apart from the private names of a subclass, such as a ``_forward`` of its own.
     #: Set by `to_float`.
-    _compute_dtype: Type | None = None
-    _recomputed = False
-    _hooks: tuple[Hook, ...] = ()
+    _cellnet_dtype: Type | None = None
+    _cellnet_recomputed = False
+    _cellnet_hooks: tuple[Hook, ...] = ()
 
     state_dict = _Lacking("Use parameters_dict().")
     load_state_dict = _Lacking("Use load_param_into_net(cell, values).")
@@ -69,7 +70,7 @@ class Cell:
         self._attribute = ""
         # The names that the members of each ParameterTuple had when it was assigned.
         self._member_names: dict[str, tuple[str, ...]] = {}
-        self._flags: dict[str, Any] = {}
+        self._cellnet_flags: dict[str, Any] = {}
         self.training = False
         self.add_flags(**flags or {})
 
@@ -80,26 +81,26 @@ class Cell:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = arrays_to_tensors((args, kwargs))
         if _tracing.state.inline or context._settings.mode != context.GRAPH_MODE:
-            return self._run(*args, **kwargs)
-        return cache_for(self, None, self.cls_name, type(self).construct).run(self._run, args, kwargs)
+            return self._cellnet_run(*args, **kwargs)
+        return cache_for(self, None, self.cls_name, type(self).construct).run(self._cellnet_run, args, kwargs)
 
-    def _run(self, *args: Any, **kwargs: Any) -> Any:
+    def _cellnet_run(self, *args: Any, **kwargs: Any) -> Any:
         try:
-            forward = self._forward
+            forward = self._cellnet_forward
             if _tracing.state.differentiating and torch.is_grad_enabled():
                 if hasattr(self, "bprop"):
                     forward = functools.partial(_bprop.call, self, forward)
-                elif self._recomputed:
+                elif self._cellnet_recomputed:
                     forward = functools.partial(_recompute.call, self, forward)
-            return _hooked.call(self, forward, args, kwargs) if self._hooks else forward(*args, **kwargs)
+            return _hooked.call(self, forward, args, kwargs) if self._cellnet_hooks else forward(*args, **kwargs)
         except Exception as error:
             _errors.locate(error)
             raise
 
-    def _forward(self, *args: Any, **kwargs: Any) -> Any:
-        if self._compute_dtype is None:
+    def _cellnet_forward(self, *args: Any, **kwargs: Any) -> Any:
+        if self._cellnet_dtype is None:
             return self.construct(*args, **kwargs)
-        return _precision.call_in(self._compute_dtype, self._cast_on_use(), self.construct, *args, **kwargs)
+        return _precision.call_in(self._cellnet_dtype, self._cast_on_use(), self.construct, *args, **kwargs)
 
     def _cast_on_use(self) -> Iterator[Tensor]:
         """The held tensors that `to_float` casts for this Cell. cellnet's layers cast their own, but no statistics."""
@@ -138,7 +139,7 @@ class Cell:
             self._params.pop(name, None)
         if not isinstance(value, Cell):
             self._cells.pop(name, None)
-        self._adopt(name, value)
+        self._cellnet_adopt(name, value)
         object.__setattr__(self, name, value)
 
     def __delattr__(self, name: str) -> None:
@@ -146,7 +147,7 @@ class Cell:
         self._params.pop(name, None)
         self._cells.pop(name, None)
 
-    def _adopt(self, name: str, value: Any) -> None:
+    def _cellnet_adopt(self, name: str, value: Any) -> None:
         if isinstance(value, Parameter):
             if value.name == _UNNAMED:
                 value.name = name
@@ -246,16 +247,16 @@ class Cell:
         implemented. The other arguments tune MindSpore's scheduling and have no effect.
         """
         _checks.only("recompute", "context_fn", context_fn, None)
-        self._recomputed = True
+        self._cellnet_recomputed = True
 
     def add_flags(self, **flags: Any) -> Self:
         """Set each flag as an attribute. ``fp16``, ``bf16`` and ``fp32`` are `to_float` for this Cell alone."""
-        self._flags = self._flags | flags
+        self._cellnet_flags = self._cellnet_flags | flags
         for name, value in flags.items():
             if name in _PRECISION_FLAGS:
                 vars(self)[name] = value
-                if value or self._compute_dtype is _PRECISION_FLAGS[name]:
-                    self._compute_dtype = _PRECISION_FLAGS[name] if value else None
+                if value or self._cellnet_dtype is _PRECISION_FLAGS[name]:
+                    self._cellnet_dtype = _PRECISION_FLAGS[name] if value else None
             else:
                 setattr(self, name, value)
         return self
@@ -268,7 +269,7 @@ class Cell:
 
     def get_flags(self) -> dict[str, Any]:
         """The flags that have been added."""
-        return dict(self._flags)
+        return dict(self._cellnet_flags)
 
     # Hooks. One that returns something other than None replaces the values that it is about.
 

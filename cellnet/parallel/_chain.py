@@ -94,8 +94,8 @@ class MultiNodeChainList(Cell):
         if key not in caches:
             caches[key] = (GraphCache if tape is None else TwoPassCache)(str(link).replace("l", "L", 1), cell)
         if tape is None:
-            return caches[key].run(cell._run, args, kwargs)
-        return caches[key].call(cell._run, tape.weights, args, kwargs)
+            return caches[key].run(cell._cellnet_run, args, kwargs)
+        return caches[key].call(cell._cellnet_run, tape.weights, args, kwargs)
 
     def _gather(self, value: Any) -> dict[int, Any]:
         """The `value` of each rank that links lead to from here. It talks only to the ranks that this one names."""

@@ -127,8 +127,8 @@ def _convert(cell: nn.Cell, listed: tuple[type, ...], inside: Type, outside: Typ
 
 def _cast_outputs(cell: nn.Cell, dtype: Type) -> None:
     # A wrapping Cell would change the Parameters' paths, and hide the attributes of the one inside.
-    vars(cell)["_run"] = functools.partial(_run_and_cast, cell, dtype)
+    vars(cell)["_cellnet_run"] = functools.partial(_run_and_cast, cell, dtype)
 
 
 def _run_and_cast(cell: nn.Cell, dtype: Type, /, *args: Any, **kwargs: Any) -> Any:
-    return _cast_floats(type(cell)._run(cell, *args, **kwargs), dtype)
+    return _cast_floats(type(cell)._cellnet_run(cell, *args, **kwargs), dtype)

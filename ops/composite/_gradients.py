@@ -291,7 +291,7 @@ def _gradient_of(source: Any, found: torch.Tensor | None) -> Tensor | None:
     if found is None:
         return _wrap(torch.zeros_like(source._data)) if isinstance(source, Tensor) else None
     gradient = _wrap(found)
-    for hook in source._hooks if isinstance(source, Parameter) else ():
+    for hook in source._cellnet_hooks if isinstance(source, Parameter) else ():
         (gradient,) = replaced((gradient,), hook.function(gradient))
     return gradient
 

@@ -6,9 +6,9 @@ from cellnet.common import Tensor, _pointwise, _reductions, _shapes
 from cellnet.ops.function import array_func, creation_func
 
 __all__ = [
-    "absolute", "cat", "divide", "floor_div", "floor_mod", "gather_d", "make_tuple", "multiply", "neg_tensor",
-    "negative", "numel", "reduce_max", "reduce_mean", "reduce_min", "scalar_to_array", "select", "subtract",
-    "tensor_add", "tensor_div", "tensor_mul", "tensor_pow", "tensor_sub", "top_k",
+    "absolute", "cat", "divide", "floor_div", "floor_mod", "gather_d", "make_range", "make_tuple", "multiply",
+    "neg_tensor", "negative", "numel", "reduce_max", "reduce_mean", "reduce_min", "scalar_to_array", "select",
+    "subtract", "tensor_add", "tensor_div", "tensor_mul", "tensor_pow", "tensor_sub", "top_k", "tuple_len",
 ]  # fmt: skip
 
 absolute, negative, neg_tensor = _pointwise.abs, _pointwise.neg, _pointwise.neg
@@ -30,3 +30,13 @@ def top_k(input_x: Tensor, k: int, sorted: bool = True) -> tuple[Tensor, Tensor]
 def make_tuple(*items: Any) -> tuple[Any, ...]:
     """The arguments, as a tuple."""
     return items
+
+
+def make_range(*bounds: int) -> tuple[int, ...]:
+    """Python's ``range``, as a tuple."""
+    return tuple(range(*bounds))
+
+
+def tuple_len(items: tuple[Any, ...]) -> int:
+    """Python's ``len``."""
+    return len(items)

@@ -1,4 +1,4 @@
-"""AdaFactor, AdaMax, ASGD and Rprop."""
+"""AdaFactor, AdaMax, ASGD, FTRL and Rprop."""
 
 from tests.conformance.cases_optimizers import _grouped, _train, _weights
 from tests.conformance.harness import randn
@@ -27,6 +27,11 @@ def _adafactor(arguments):
 CASES = {name: _variant(name, arguments) for name, arguments in VARIANTS.items()}
 CASES |= {f"{name} with groups": _grouped(name, {}) for name in VARIANTS}
 CASES |= {
+    "FTRL": _variant("FTRL", {}),
+    # MindSpore's CPU kernel lets l1 enlarge positive weights, so a unit test checks that one.
+    "FTRL with l2": _variant("FTRL", {"learning_rate": 0.5, "l2": 0.2, "loss_scale": 2.0}),
+    "FTRL with another power": _variant("FTRL", {"learning_rate": 0.1, "lr_power": -0.3, "initial_accum": 0.5}),
+    "Adam with offload": lambda ms: _train(ms, ms.nn.Adam(_weights(ms), 0.1, use_offload=True)),
     "AdaFactor": _adafactor({}),
     "AdaFactor with warmup": _adafactor({"warmup_init": True, "clip_threshold": 0.5, "decay_rate": 0.5}),
     "AdaFactor with decay": _adafactor({"weight_decay": 0.5}),

@@ -1,13 +1,18 @@
 """What MindSpore programs do besides computing: hints for its compiler, and seeding NumPy alone."""
 
+import contextlib
+import io
+
 import numpy as np
 import pytest
 
 import cellnet
-from cellnet import Tensor, compiler, nn
+from cellnet import Tensor, compiler, nn, ops
 from cellnet.common import seed
 from cellnet.nn.utils import no_init_parameters
 from cellnet.ops.operations._inner_ops import GpuConvertToDynamicShape
+from cellnet.train import LossMonitor
+from tests.training import Calls, batches, model_of
 
 
 def test_hints_change_no_result_and_keep_the_graph(graph_mode):
@@ -50,3 +55,59 @@ def test_a_lacking_method_of_cell_names_its_replacement_and_a_subclass_may_use_t
     assert not hasattr(cell, "shard")
     cell.shard = 3
     assert cell.shard == 3
+
+
+def test_tuple_len_and_make_range_give_the_axes_of_a_reduction(each_mode):
+    class Mean(nn.Cell):
+        def construct(self, x):
+            return ops.ReduceMean()(x, ops.make_range(1, ops.tuple_len(x.shape)))
+
+    assert Mean()(Tensor([[[1.0, 2.0], [3.0, 6.0]]])).tolist() == [3]
+
+
+def test_the_line_of_an_evaluation_is_not_flushed_out_of_a_stand_in_for_stdout():
+    class Emptied(io.StringIO):
+        def flush(self):
+            self.truncate(self.seek(0))
+
+    with contextlib.redirect_stdout(Emptied()) as output:
+        model_of().fit(1, batches(5), batches(10), callbacks=LossMonitor())
+    assert output.getvalue().startswith("Eval result: epoch 1")
+
+
+def test_a_subclass_may_use_the_obvious_private_names(each_mode):
+    class Net(nn.Cell):
+        def __init__(self):
+            super().__init__()
+            self._hooks, self._flags, self._compute_dtype = [1.0], [2.0], cellnet.float16
+
+        def _forward(self, x):
+            return x + self._hooks[0]
+
+        def _run(self, x):
+            return x * self._flags[0]
+
+        def construct(self, x):
+            return self._run(self._forward(x))
+
+    result = Net().add_flags(any_flag=True)(Tensor(4096.0))
+    assert (result.item(), result.dtype) == (8194, cellnet.float32)
+
+
+def test_an_iterator_with_a_reset_method_gives_every_epoch():
+    class Data:
+        def __init__(self):
+            self.reset()
+
+        def reset(self):
+            self.rest = iter(batches(5))
+
+        def __iter__(self):
+            return self
+
+        def __next__(self):
+            return next(self.rest)
+
+    steps = Calls(end=lambda params: params.cur_step_num)
+    model_of().train(3, Data(), steps)
+    assert steps.seen == [3 * len(batches(5))]

@@ -222,3 +222,9 @@ def test_a_compiled_step_with_adam_and_a_schedule_matches_torch_and_checks_its_l
     np.testing.assert_allclose(net.weight.asnumpy(), weight.detach(), atol=1e-5)
     counts = compiler.stats(step)
     assert (counts.traces, counts.compiled, counts.op_by_op_calls) == (1, 1, 0)
+
+
+def test_ftrls_l1_shrinks_weights_of_both_signs_and_zeroes_small_ones(each_mode):
+    weight = Parameter([0.0] * 4, "w")
+    nn.FTRL([weight], initial_accum=0.0, learning_rate=1.0, l1=0.5)((Tensor([2.0, -2.0, 0.25, 0.0]),))
+    assert weight.tolist() == [-0.75, 0.75, 0, 0]

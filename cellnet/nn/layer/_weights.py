@@ -35,7 +35,7 @@ def weight_and_bias(
 def for_input(layer: Cell, x: Any, *weights: Tensor | None) -> list[Any]:
     """`weights` in the dtype of `x`. They are cast under `to_float`; without it another dtype is a mistake."""
     _check_tensor(layer, x)
-    casts = layer._compute_dtype is not None and x._data.is_floating_point()
+    casts = layer._cellnet_dtype is not None and x._data.is_floating_point()
     for weight in weights:
         if weight is not None and weight.dtype is not x.dtype and not casts:
             raise TypeError(

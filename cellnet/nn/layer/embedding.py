@@ -52,7 +52,7 @@ class Embedding(Cell):
         advice = f". Ids must be from 0 to {count - 1}, or the layer needs a larger vocab_size."
         checked = _labels.in_range(data, count, f"{self._describe()} got the id", advice)
         rows = F.embedding(checked, self.embedding_table._data)
-        return _wrap(rows if self._compute_dtype is None else rows.to(self._compute_dtype._torch))
+        return _wrap(rows if self._cellnet_dtype is None else rows.to(self._cellnet_dtype._torch))
 
     def extend_repr(self) -> str:
         return f"vocab_size={self.vocab_size}, embedding_size={self.embedding_size}"

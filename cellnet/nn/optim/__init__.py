@@ -9,6 +9,7 @@ from cellnet.nn.optim import (
     adam,
     adamax,
     asgd,
+    ftrl,
     lamb,
     lars,
     momentum,
@@ -22,6 +23,7 @@ from cellnet.nn.optim.adafactor import *  # noqa: F403
 from cellnet.nn.optim.adam import *  # noqa: F403
 from cellnet.nn.optim.adamax import *  # noqa: F403
 from cellnet.nn.optim.asgd import *  # noqa: F403
+from cellnet.nn.optim.ftrl import *  # noqa: F403
 from cellnet.nn.optim.lamb import *  # noqa: F403
 from cellnet.nn.optim.lars import *  # noqa: F403
 from cellnet.nn.optim.momentum import *  # noqa: F403
@@ -31,9 +33,6 @@ from cellnet.nn.optim.rprop import *  # noqa: F403
 from cellnet.nn.optim.sgd import *  # noqa: F403
 
 if not TYPE_CHECKING:  # Type checkers follow the star imports, but not a computed list.
-    __all__ = [
-        name
-        for module in (ada_grad, adafactor, adam, adamax, asgd, lamb, lars, momentum, optimizer, rmsprop, rprop, sgd)
-        for name in module.__all__
-    ]
+    _modules = (ada_grad, adafactor, adam, adamax, asgd, ftrl, lamb, lars, momentum, optimizer, rmsprop, rprop, sgd)
+    __all__ = [name for module in _modules for name in module.__all__]
     __getattr__ = _messages.explain_lacking(__name__)

@@ -39,7 +39,7 @@ class Adam(_TwoMoments):
         use_nesterov: Step along ``beta1 * m + (1 - beta1) * grad`` in place of `m`.
         use_amsgrad: Divide by the largest `v` so far.
         use_lazy: Not implemented.
-        use_offload: Not implemented.
+        use_offload: Has no effect: the state stays with the weights.
 
     >>> w = Parameter(1.0, name="w")
     >>> done = Adam([w], learning_rate=0.5)((Tensor(3.0),))
@@ -65,7 +65,7 @@ class Adam(_TwoMoments):
     ) -> None:
         super().__init__(learning_rate, params, weight_decay, loss_scale)
         _checks.only("Adam", "use_lazy", use_lazy, False)
-        _checks.only("Adam", "use_offload", use_offload, False)
+        _checks.flag("Adam", "use_offload", use_offload)
         self._set_constants(beta1, beta2, eps)
         self.use_nesterov = _checks.flag("Adam", "use_nesterov", use_nesterov)
         self.use_amsgrad = _checks.flag("Adam", "use_amsgrad", use_amsgrad)

@@ -32,7 +32,8 @@ class LossMonitor(Callback):
         super().on_train_epoch_end(run_context)
         params = run_context.original_args()
         if params.get("metrics"):
-            say(f"Eval result: epoch {params.cur_epoch_num}, metrics: {params.metrics}")
+            # As in MindSpore: programs read this line from a stand-in for stdout that a flush empties.
+            say(f"Eval result: epoch {params.cur_epoch_num}, metrics: {params.metrics}", flush=False)
 
 
 class TimeMonitor(Callback):

@@ -14,13 +14,14 @@ def rank() -> int:
     return (context._settings.placement or _launcher.discover()).rank
 
 
-def say(line: str) -> None:
+def say(line: str, flush: bool = True) -> None:
     """Print on rank 0, above any progress bar."""
     if rank() == 0:
         from tqdm import tqdm
 
         tqdm.write(line, nolock=True)
-        sys.stdout.flush()
+        if flush:
+            sys.stdout.flush()
 
 
 def last_loss(params: Any) -> float:
