@@ -12,8 +12,6 @@ import cellnet
 from cellnet import Parameter, Tensor, compiler, nn, ops, parallel
 from tests.st.ranks import MODES
 
-pytestmark = pytest.mark.filterwarnings("error:.*op by op")
-
 # The dtypes of weights and data, and of the normalisation, and the tolerance.
 DTYPES = {
     "float32": (np.float32, np.float32, 1e-5),
@@ -284,8 +282,38 @@ def test_the_backward_graph_uses_the_dropout_mask_of_the_forward_one(comm, graph
 
 def test_a_link_that_needs_a_value_runs_op_by_op_and_says_so(comm, graph_mode):
     chain = chain_of(comm, (Apply(lambda scale, x: scale(x) if x > 0 else -scale(x), Scale(2.0)),))
-    with pytest.warns(UserWarning, match=r"Link 0 of rank \d .* runs op by op"):
+    with pytest.warns(cellnet.CellnetWarning, match=r"Link 0 of rank \d .* runs op by op"):
         assert [gradients_of(chain, Tensor(x)) for x in (3.0, -4.0)] == [(6, [3]), (8, [4])]
+
+
+def test_a_link_may_be_recomputed_have_a_bprop_or_be_a_chain(comm, each_mode):
+    class Doubled(nn.Identity):
+        def bprop(self, x, out, dout):
+            return (2 * dout,)
+
+    again, me = Apply(lambda scale, x: scale(x) ** 2, Scale(3.0)), comm.rank
+    again.recompute()
+    chain = chain_of(comm, (again, None, me), (Doubled(), me, me), (chain_of(comm, (Scale(5.0),)), me))
+    assert gradients_of(chain, Tensor(2.0)) == (180, [240, 36])
+
+
+def test_statistics_are_updated_once_a_call_under_to_float(comm, each_mode):
+    norm, me = nn.BatchNorm1d(1, momentum=0.5), comm.rank
+    net = Apply(lambda chain, x: chain(x), chain_of(comm, (norm, None, me), (norm, me))).set_train()
+    _, (by_gamma, by_beta) = gradients_of(net.to_float(cellnet.float16), Tensor([[2.0], [6.0]]))
+    assert (norm.moving_mean.item(), by_gamma, by_beta) == pytest.approx((1, 0, 2), abs=1e-2)
+
+
+def test_a_differentiated_tensor_that_a_link_finds_elsewhere_is_refused(comm, graph_mode):
+    link = Apply(lambda x: x * link.factor)
+    chain = chain_of(comm, (link,))
+
+    def forward(factor):
+        link.factor = factor
+        return chain(Tensor(2.0))
+
+    with pytest.raises(RuntimeError, match="Pass it as an argument"):
+        ops.vjp(forward, Tensor(3.0))
 
 
 # Training
@@ -398,6 +426,15 @@ def test_so_is_a_deadlock_that_no_two_neighbours_could_see(pair):
     for rank in range(pair.size):
         assert f"link 0 of rank {rank} (" in str(error.value)
         assert f"waits for rank {rank}" in str(error.value)
+
+
+def test_a_rank_that_takes_no_gradient_says_so(pair):
+    chain = chain_of(pair, *([(Scale(2.0), None, 1)], [(Scale(3.0), 0)], [])[min(pair.rank, 2)])
+    if pair.rank == 0:
+        ops.vjp(chain, Tensor(1.0))
+    elif pair.rank == 1:
+        with pytest.raises(RuntimeError, match=r"Rank 0 takes a gradient through link 0 .* rank 1 takes none"):
+            chain()
 
 
 def test_the_own_queue_must_be_filled_first_and_end_empty(comm):

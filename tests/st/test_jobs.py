@@ -26,10 +26,10 @@ def test_two_ranks_pass_every_test_of_a_job(launcher):
     assert_passes(jobs.run_job(2, [*jobs.PYTEST, "-m", "rank", HERE, *selection], launcher, timeout=900), 2)
 
 
-@pytest.mark.parametrize(("ranks", "tests"), [(3, HERE), (4, CORE)])
+@pytest.mark.parametrize(("ranks", "tests"), [(3, [HERE]), (4, [CORE, HERE / "test_chain.py"])])
 def test_more_ranks_than_two_pass_them_too(ranks, tests):
     selection = ["-m", "rank", "-k", "not compiled or joined_batch"]
-    assert_passes(jobs.run_job(ranks, [*jobs.PYTEST, *selection, tests], timeout=900), ranks)
+    assert_passes(jobs.run_job(ranks, [*jobs.PYTEST, *selection, *tests], timeout=900), ranks)
 
 
 @pytest.mark.parametrize("test", ["joined_batch and traced", "averaged_or_summed and traced"])
