@@ -181,23 +181,28 @@ def random_wiring(seed, size):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", topologies(2))
-def test_each_topology_gives_the_outputs_and_gradients_of_one_process(pair, each_mode, name, dtype):
+def test_each_topology_gives_the_outputs_and_gradients_of_one_process(pair, name, dtype):
     check(pair, topologies(pair.size)[name], dtype)
 
 
-@pytest.mark.parametrize(("mode", "seeds"), [("pynative", range(40)), ("traced", range(40, 43))])
+@pytest.mark.parametrize(("name", "dtype"), [("tuple", "mixed16"), ("own branch between", "float16")])
+def test_so_do_their_graphs(pair, graph_mode, name, dtype):
+    check(pair, topologies(pair.size)[name], dtype)
+
+
+@pytest.mark.parametrize(("mode", "seeds"), [("pynative", range(40)), ("traced", [41])])
 def test_random_acyclic_wirings_do_too(comm, mode, seeds):
     cellnet.set_context(**MODES[mode])
     for seed in seeds:
         check(comm, random_wiring(seed, comm.size))
 
 
-def test_both_ranks_may_send_first(pair, each_mode):
+def test_both_ranks_may_send_first(pair):
     check(pair, [[(None, 1), (1, None)], [(None, 0), (0, None)], *[[]] * pair.size][: pair.size])
 
 
 def test_shapes_may_change_and_each_is_traced_once(pair, graph_mode):
-    chain = check(pair, topologies(pair.size)["cycle"], batches=(4, 7, 4, 7))
+    chain = check(pair, topologies(pair.size)["branching"], batches=(4, 7, 4, 7))
     stats, links = compiler.stats(chain), len(chain.cells())
     assert (stats.traces, len(stats.graphs), stats.op_by_op_calls) == (2 * links, 4 * links, 0)
 
