@@ -3,19 +3,22 @@
 import re
 import sys
 
+import numpy as np
+
 from tests import idx, jobs
 
 pytestmark = jobs.starts_jobs
 
 
 def test_the_example_learns_as_two_replicas_of_a_pair(tmp_path):
-    idx.write_folder(tmp_path, counts=(200, 21))
-    options = ["--data", tmp_path, "-b", 10, "-e", 8, "-u", 256, "--no-compile"]
+    for stem, labels in idx.write_folder(tmp_path, counts=(200, 21)).items():
+        if stem.endswith("labels"):  # Each class has one bright row.
+            images = np.broadcast_to(255 * np.eye(28)[labels, :, None], (len(labels), 28, 28))
+            (tmp_path / f"{stem.replace('labels', 'images')}-idx3-ubyte").write_bytes(idx.encode(images))
+    options = ["--data", tmp_path, "-b", 10, "-e", 3, "-u", 256, "--no-compile"]
     outcome = jobs.run_job(4, [sys.executable, jobs.ROOT / "examples" / "train_split.py", *options], timeout=200)
     assert outcome.status == 0, outcome.output
-    losses = [float(loss) for loss in re.findall(r"epoch \d: loss ([\d.]+)", outcome.stdout)]
-    assert len(losses) == 8
-    assert losses[-1] < losses[0] - 0.2
+    assert re.search(r"epoch 3: loss [\d.]+, test accuracy 1.0000", outcome.stdout), outcome.stdout
     assert "op by op" not in outcome.output
 
 
@@ -32,5 +35,5 @@ chain.add_link(nn.ReLU(), rank_out=1)
 chain(Tensor(1.0))
 """
     outcome = jobs.run_job(2, [sys.executable, "-c", program], env={"CELLNET_TIMEOUT": "10"}, timeout=120)
-    print(outcome.output)
     assert outcome.status != 0
+    assert "Rank 0 has waited 10 s for rank 1" in outcome.output, outcome.output
