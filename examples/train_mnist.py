@@ -4,12 +4,13 @@ cellnet run -n 2 examples/train_mnist.py --data DIR
 """
 
 import argparse
+from pathlib import Path
 
 import cellnet
 from cellnet import dataset, nn, parallel
 from cellnet.dataset import transforms, vision
 from cellnet.models import MLP
-from cellnet.train import LogReport, Model, ProgressBar, TerminateOnNaN
+from cellnet.train import LogReport, Model, ProgressBar, Snapshot, TerminateOnNaN
 
 
 def parse():
@@ -20,7 +21,8 @@ def parse():
     parser.add_argument("--unit", "-u", type=int, default=1000, help="the width of each hidden layer")
     parser.add_argument("--communicator", choices=("pure_nccl", "flat", "naive"), default="pure_nccl")
     parser.add_argument("--gpu", "-g", action="store_true", help="give each rank a GPU")
-    parser.add_argument("--out", "-o", default="result", help="the folder for the log")
+    parser.add_argument("--out", "-o", default="result", help="the folder for the log and the snapshots")
+    parser.add_argument("--resume", "-r", metavar="PATH", help="start from this snapshot, or the newest in this folder")
     options = parser.parse_args()
     if options.gpu and options.communicator == "naive":
         parser.error("the naive communicator is for the CPU. With --gpu use pure_nccl or flat.")
@@ -51,7 +53,8 @@ def main():
     net = MLP(hidden_sizes=(options.unit, options.unit))
     optimizer = parallel.create_multi_node_optimizer(nn.Adam(net.trainable_params()), comm)
     model = Model(net, nn.CrossEntropyLoss(), optimizer, metrics={"accuracy", "loss"})
-    callbacks = [LogReport(options.out, verbose=True), ProgressBar(), TerminateOnNaN()]
+    snapshot = Snapshot(Path(options.out, "snapshots"), replica_sets=[[0]], resume_from=options.resume)
+    callbacks = [LogReport(options.out, verbose=True), ProgressBar(), TerminateOnNaN(), snapshot]
     model.fit(options.epoch, train_set, test_set, callbacks=callbacks)
 
 

@@ -50,6 +50,9 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--launcher", choices=("mpirun", "torchrun"), help="default: mpirun, or torchrun where there is none"
     )
+    run.add_argument(
+        "--max-restarts", type=_at_least(0), default=0, metavar="K", help="start a failed job again, up to K times"
+    )
     explain.add_argument("--steps", type=_at_least(1), metavar="K", help="end the program after K calls of one graph")
     explain.add_argument("--trace", type=Path, metavar="FILE", help="also write rank 0's Chrome trace")
 
@@ -66,6 +69,9 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--lr", type=_rate, default=0.02, help="the first learning rate (default: 0.02)")
     train.add_argument("--seed", type=_at_least(0), default=0, help="for the weights and the order (default: 0)")
     train.add_argument("--out", type=Path, default=Path(), metavar="DIR", help="for the results (default: here)")
+    train.add_argument(
+        "--snapshot-every", type=_at_least(1), metavar="STEPS", help="save the run in --out, and resume it from there"
+    )
     train.add_argument("--device", choices=("cpu", "gpu"), help="default: gpu if there is one for each rank")
 
     command("doctor", "Check torch, the compiler, MPI and GPUs, and say how to fix what is missing.")

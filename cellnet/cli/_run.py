@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from cellnet import _launcher
-from cellnet.cli import CommandError
+from cellnet.cli import CommandError, _supervisor
 
 #: With this folder on the path, ``import mindspore`` gives cellnet.
 AS_MINDSPORE = os.path.join(os.path.dirname(__file__), "_as_mindspore")
@@ -25,14 +25,14 @@ def main(options: argparse.Namespace) -> NoReturn:
         raise CommandError("a launcher has already started this process as a rank. Use that one or `cellnet run`.")
     if options.mindspore:
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [AS_MINDSPORE, os.environ.get("PYTHONPATH")]))
-    launch(options.ranks, _resolve(program), options.launcher)
+    launch(options.ranks, _resolve(program), options.launcher, options.max_restarts)
 
 
-def launch(ranks: int, program: Sequence[str], launcher: str | None = None) -> NoReturn:
-    """Become the launcher of `program`, so that signals and the exit status need no go-between."""
+def launch(ranks: int, program: Sequence[str], launcher: str | None = None, restarts: int = 0) -> NoReturn:
+    """Run `program` as a job, again after each of up to `restarts` failures, and exit with its status."""
     arguments, environment = command(ranks, program, launcher)
     sys.stdout.flush()
-    os.execve(arguments[0], arguments, environment)
+    sys.exit(_supervisor.supervise(arguments, environment, restarts, forwards=arguments[0] != sys.executable))
 
 
 def command(ranks: int, program: Sequence[str], launcher: str | None = None) -> tuple[list[str], dict[str, str]]:

@@ -4,6 +4,8 @@ import argparse
 import math
 import os
 import time
+import zlib
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +17,8 @@ from cellnet._launcher import Placement
 from cellnet.cli import CommandError, _train_report
 from cellnet.cli._images import SIDE, Split
 from cellnet.dataset import vision
-from cellnet.train import Callback, Model, ProgressBar, RunContext, TerminateOnNaN
+from cellnet.train import Callback, Model, ProgressBar, RunContext, Snapshot, TerminateOnNaN, save_checkpoint
+from cellnet.train._team import Team
 
 _TEST_BATCH = 250
 _CHUNK = 4096
@@ -38,14 +41,28 @@ def run(options: argparse.Namespace, placement: Placement, train: Split, test: S
             flush=True,
         )
 
-    record, start = _Record(), time.perf_counter()
-    model.train(epochs, train_set, [record, TerminateOnNaN(), ProgressBar()])
+    settings = {f"--{name}": getattr(options, name) for name in ("model", "lr", "seed")} | {"--epochs": epochs}
+    settings["data"] = (
+        f"{len(train)} images with the checksum {zlib.crc32(np.ascontiguousarray(train.images).data):08x}"
+    )
+    record = _Record(settings, optimizer, steps)
+    callbacks = [record, TerminateOnNaN(), ProgressBar()]
+    if options.snapshot_every:
+        callbacks.append(Snapshot(options.out / "snapshots", options.snapshot_every))
+    try:
+        model.train(epochs, train_set, callbacks)
+    except (OSError, ValueError) as error:
+        raise CommandError(error) from None
     if placement.rank == 0:
-        _train_report.write_files(options.out, net.cls_name, record.losses, time.perf_counter() - start)
-    if len(record.losses) < steps or not all(np.isfinite(weight.asnumpy()).all() for weight in optimizer.parameters):
-        if placement.rank == 0:
-            raise CommandError(f"training diverged with --lr {options.lr}. Try a lower rate.")
-        return
+        _train_report.write_files(options.out, net.cls_name, record.losses, record.elapsed())
+    weights = [np.array(record.losses[-10:]), *(weight.asnumpy() for weight in optimizer.parameters)]
+    if Team.of_job().any(not all(np.isfinite(values).all() for values in weights)):
+        raise CommandError(f"training diverged with --lr {options.lr}. Try a lower rate.")
+    if placement.rank == 0:
+        try:
+            save_checkpoint(net, options.out / "final.ckpt")
+        except OSError as error:
+            raise CommandError(error.strerror) from None
     # One pass is over before a compile would be.
     cellnet.set_context(mode=cellnet.PYNATIVE_MODE)
     accuracy = model.eval(test_set)["accuracy"]
@@ -112,12 +129,32 @@ def _fitted(images: np.ndarray) -> np.ndarray:
 
 
 class _Record(Callback):
-    """The loss and the time of each step."""
+    """The loss of each step, and the time of those that this process takes. A resumed run must have its `settings`."""
 
-    def __init__(self) -> None:
+    def __init__(self, settings: dict[str, Any], optimizer: nn.Optimizer, steps: int) -> None:
         self.losses: list[float] = []
         self.seconds: list[float] = []
-        self._start = 0.0
+        self._settings, self._optimizer, self._steps = settings, optimizer, steps
+        self._start = self._first_start = time.perf_counter()
+
+    def elapsed(self) -> float:
+        return time.perf_counter() - self._first_start
+
+    def state_dict(self) -> dict[str, Any]:
+        losses = np.array(self.losses)
+        return {"settings": self._settings, "steps": self._steps, "losses": losses, "elapsed": self.elapsed()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, value in self._settings.items():
+            if state["settings"][name] != value:
+                raise ValueError(
+                    f"the snapshots in --out are of a run with {name} {state['settings'][name]}, not {value}. "
+                    "Repeat that run's command, or choose another --out."
+                )
+        self.losses, self._first_start = state["losses"].tolist(), time.perf_counter() - state["elapsed"]
+        # Other ranks or batches take another number of steps, and the rate must still reach zero at the end.
+        done = self._optimizer.global_step
+        done.set_data(done.item() * self._steps // state["steps"])
 
     def on_train_step_begin(self, run_context: RunContext) -> None:
         self._start = time.perf_counter()

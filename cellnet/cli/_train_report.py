@@ -23,12 +23,12 @@ def write_files(folder: Path, model: str, losses: list[float], seconds: float) -
 
 
 def print_summary(folder: Path, step_seconds: list[float], joined_batch: int, accuracy: float) -> None:
-    first, *later = step_seconds
-    print(f"compile time: {first:.1f} s (the first step)")
-    if later:
+    if step_seconds:
+        print(f"compile time: {step_seconds[0]:.1f} s (the first step)")
+    if later := step_seconds[1:]:
         median = statistics.median(later)
         print(f"step time: {median * 1e3:.2f} ms (median of {len(later)}), {joined_batch / median:.0f} images/s")
-    print(f"wrote ms_time.txt, ms_loss.txt and loss.png in {folder.resolve()}")
+    print(f"wrote final.ckpt, ms_time.txt, ms_loss.txt and loss.png in {folder.resolve()}")
     print(f"test accuracy: {accuracy:.4f}", flush=True)
 
 

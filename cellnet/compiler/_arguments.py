@@ -112,7 +112,7 @@ def describe_change(old: Any, new: Any) -> tuple[str, str]:
         labels = [*range(len(positional)), *names]
         for label, before, after in zip(labels, old_positional + old_named, positional + named, strict=True):
             if before != after:
-                return f"argument {label}", f"argument {label} changed from {_show(before)} to {_show(after)}"
+                return f"argument {label}", f"argument {label} changed from {show(before)} to {show(after)}"
     return "arguments", "the number or the names of the arguments changed"
 
 
@@ -126,7 +126,8 @@ def _rebuild(like: Any, items: list[Any]) -> Any:
     return like._make(items) if hasattr(like, "_make") else type(like)(items)
 
 
-def _show(key: Any) -> str:
+def show(key: Any) -> str:
+    """A key from `split`, in words."""
     if isinstance(key, _ByIdentity):
         return str(key)
     kind, *rest = key
@@ -134,4 +135,4 @@ def _show(key: Any) -> str:
         return f"shape {tuple(rest[0])} of {str(rest[1]).removeprefix('torch.')} on {rest[2]}"
     if issubclass(kind, PLAIN):
         return rest[0]
-    return f"({', '.join(map(_show, rest[1:] if kind in _DICTS else rest))})"
+    return f"({', '.join(map(show, rest[1:] if kind in _DICTS else rest))})"

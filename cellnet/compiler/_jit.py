@@ -3,6 +3,7 @@
 import functools
 import inspect
 import weakref
+from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from types import CodeType, MethodType
@@ -65,7 +66,10 @@ class GraphCache:
         self._causes: list[str] = []
         self._warned: set[Hashable] = set()
         self._excused: set[str | None] = set()
-        self._calls = self._traces = self._op_by_op_calls = 0
+        #: The arguments of each trace, and of those of the run that this one resumes.
+        self._traced: list[str] = []
+        self.earlier: list[str] = []
+        self._calls = self._op_by_op_calls = 0
         self._in_pieces = False
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -96,7 +100,7 @@ class GraphCache:
                 return entry(tensors)
         if not self._may_trace(key):
             return self._op_by_op(function, args, kwargs)
-        self._traces += 1
+        self._traced.append(_arguments.show(key[0]))
         outcome = self._program(function, (args, kwargs), tensors)
         if outcome is None:
             return function(*args, **kwargs)
@@ -128,7 +132,7 @@ class GraphCache:
         programs = [entry for entries in self._entries.values() for entry in entries if isinstance(entry, Program)]
         parts = [part for program in programs for part in program.first.walk()]
         return JitStats(
-            traces=self._traces,
+            traces=len(self._traced),
             graphs=tuple(part.module for part in parts),
             compiled=sum(part.compiled for part in parts),
             op_by_op_calls=self._op_by_op_calls,
@@ -156,7 +160,7 @@ class GraphCache:
         try:
             result = self._op_by_op(function, args, kwargs)
         except BaseException:
-            self._traces -= 1  # A call that fails must not use up the limit.
+            self._traced.pop()  # A call that fails must not use up the limit.
             raise
         if refusal.may_pass and refusal.line not in self._excused:
             self._excused.add(refusal.line)
@@ -172,7 +176,10 @@ class GraphCache:
 
     def _may_trace(self, key: Any) -> bool:
         limit = _checks.environment_integer("CELLNET_MAX_TRACES", _DEFAULT_MAX_TRACES)
-        if self._calls == 1 and self._code is not None:
+        # A resumed run compiles the same variants as an unbroken one, since op by op the bits differ.
+        reserved = self._reserved()
+        is_full = len(self._traced) + len(reserved) >= limit and _arguments.show(key[0]) not in reserved
+        if self._calls == 1 and self._code is not None and not is_full:
             _used_once[self._code] = count = _used_once.get(self._code, 0) + 1
             if count == limit + 1:
                 _messages.warn(
@@ -181,7 +188,7 @@ class GraphCache:
                 )
             return count <= limit
         cause, change = self._what_changed(key)
-        if self._traces >= limit:
+        if is_full:
             self._warn_once(
                 "limit",
                 f"{self.name} has been traced {limit} times, so new variants run op by op. This time {change}. "
@@ -198,9 +205,12 @@ class GraphCache:
             )
         return True
 
+    def _reserved(self) -> list[str]:
+        return list((Counter(self.earlier) - Counter(self._traced)).elements())
+
     def _what_changed(self, key: Any) -> tuple[str, str]:
         if self._last is None:
-            return f"call {self._calls}", "it changed its own state"
+            return f"call {self._calls}", "its arguments were new" if self.earlier else "it changed its own state"
         last_key: Any
         last_key, last_entry = self._last
         if last_key[0] != key[0]:
@@ -217,6 +227,10 @@ class GraphCache:
 class Caches(dict[Hashable, GraphCache], Opaque):
     """An object's graph caches. A copy of the object starts with none."""
 
+    def __init__(self) -> None:
+        #: By a function's name: what `variants` gave in the run that this one resumes.
+        self.earlier: dict[str, list[str]] = {}
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Caches, ()
 
@@ -230,7 +244,22 @@ def cache_for(owner: Any, key: Hashable, name: str, source: Callable[..., Any]) 
     cache = caches.get((id(owner), key))
     if cache is None:
         cache = caches[id(owner), key] = GraphCache(name, source)
+        cache.earlier = caches.earlier.get(name, [])
     return cache
+
+
+def variants(owner: Any) -> dict[str, list[str]]:
+    """The arguments that `owner`'s functions have been traced for, which use up the limit of traces."""
+    caches = vars(owner).get(CACHES, Caches())
+    return caches.earlier | {cache.name: cache._traced + cache._reserved() for cache in caches.values()}
+
+
+def reserve(owner: Any, earlier: dict[str, list[str]]) -> None:
+    """Count the `variants` of an earlier run against the limit, and keep their places."""
+    caches = vars(owner).setdefault(CACHES, Caches())
+    caches.earlier = earlier
+    for cache in caches.values():
+        cache.earlier = earlier.get(cache.name, [])
 
 
 class _Jitted:

@@ -123,10 +123,13 @@ class Sample(Stage):
         return self.sampler._count(self.child.length(once), once)
 
     def open(self, epoch: Epoch) -> Reader:
-        read = self.child.open(replace(epoch, dealt=epoch.dealt or self.sampler._shards > 1))
+        read = self._store(epoch)
         key = epoch.order_key(self.facts.shuffles)
         indices = self.sampler._indices(self.child.length(epoch.once), epoch.once, key)
         return lambda positions: read(indices[positions])
+
+    def _store(self, epoch: Epoch) -> Reader:
+        return self.child.open(replace(epoch, dealt=epoch.dealt or self.sampler._shards > 1))
 
     def in_whole_batches(self, size: int) -> int:
         if self.child.facts.sharded:  # It was scattered, and the other ranks' sizes are not known here.

@@ -52,7 +52,10 @@ def scatter_dataset(
         order = generator.permutation(count) if shuffle else np.arange(count)
         parcels = _Parcels(order, pick, list(_spans(count, comm.size, force_equal_length)))
     items, padding = comm.scatter(parcels, root)
-    return _DatasetShard(items, padding, comm.rank) if isinstance(items, _Table) else _Shard(items, padding)
+    if not isinstance(items, _Table):
+        return _Shard(items, padding)
+    count, equal = comm.bcast(parcels and (count, force_equal_length), root)
+    return _DatasetShard(items, _Place(count, comm.size, equal, comm.rank, padding))
 
 
 def _spans(count: int, ranks: int, equal: bool) -> Iterator[tuple[int, int, int]]:
@@ -163,25 +166,58 @@ def _warn_of_fixed_draws() -> None:
     )
 
 
+class _Place(NamedTuple):
+    """Where a shard lies in the whole."""
+
+    samples: int
+    ranks: int
+    equal: bool
+    rank: int
+    padding: int
+
+
 class _ShardStore(_stores.Arrays):
-    def __init__(self, table: _Table, padding: int, rank: int) -> None:
+    def __init__(self, table: _Table, place: _Place) -> None:
         super().__init__(table.names, table.columns, None)
-        self.facts, self._padding, self._rank = replace(self.facts, sharded=True), padding, rank
+        self.facts, self._place = replace(self.facts, sharded=True), place
+        #: The samples of all shards, and the shards.
+        self.whole = place.samples, place.ranks
 
     def size(self, once: bool = False) -> int:
-        return super().size() - (self._padding if once else 0)
+        return super().size() - (self._place.padding if once else 0)
+
+    def rest(self, order: Callable[[int], np.ndarray], taken: Sequence[Sequence[int]]) -> np.ndarray:
+        """This shard's indices of the samples that jobs with other shards left. `order` is a shard's in a pass."""
+        place = self._place
+        seen = np.zeros(place.samples, bool)
+
+        def dealt(ranks: int) -> list[np.ndarray]:
+            spans = list(_spans(place.samples, ranks, place.equal))
+            shards = [start + order(stop - start) for start, stop, _ in spans]
+            if not seen.any():
+                return shards
+            left = [~seen[own] & (own < stop - padding) for own, (_, stop, padding) in zip(shards, spans, strict=True)]
+            longest = max(map(np.count_nonzero, left))
+            # What is left comes first, and samples that were seen make up the length.
+            return [
+                np.resize(own[np.argsort(~new, kind="stable")], longest) for own, new in zip(shards, left, strict=True)
+            ]
+
+        for ranks, samples in taken:
+            seen[np.concatenate([own[:samples] for own in dealt(ranks)])] = True
+        return dealt(place.ranks)[place.rank] - list(_spans(place.samples, place.ranks, place.equal))[place.rank][0]
 
     def open(self, epoch: Epoch) -> _rows.Reader:
         # Each rank has other samples under the same indices, and they need draws of their own.
-        return super().open(replace(epoch, seed=_random.key_of(epoch.seed, self._rank)))
+        return super().open(replace(epoch, seed=_random.key_of(epoch.seed, self._place.rank)))
 
 
 class _DatasetShard(Source):
     """One rank's rows of a cellnet dataset. It is shuffled in each epoch if that dataset was."""
 
-    def __init__(self, table: _Table, padding: int, rank: int) -> None:
-        super().__init__(_ShardStore(table, padding, rank), _Sampler(table.shuffled, None))
-        self._table, self._padding = table, padding
+    def __init__(self, table: _Table, place: _Place) -> None:
+        super().__init__(_ShardStore(table, place), _Sampler(table.shuffled, None))
+        self._table, self._padding = table, place.padding
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, ...]:
         """A row, by its place in the stored order."""

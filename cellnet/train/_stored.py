@@ -1,5 +1,7 @@
 """What the checkpoint formats share."""
 
+import zlib
+
 import torch
 
 #: By name: a contiguous CPU tensor, or a string.
@@ -14,3 +16,8 @@ def content(tensor: torch.Tensor) -> memoryview:
     """The bytes of a contiguous CPU tensor, with no copy."""
     # A tensor with one element or none counts as contiguous whatever its stride.
     return tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8).numpy().data
+
+
+def checksum(tensor: torch.Tensor) -> int:
+    """The CRC of a tensor's bytes."""
+    return zlib.crc32(content(tensor.cpu().contiguous()))

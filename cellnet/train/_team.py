@@ -18,7 +18,7 @@ class Team:
 
     def __init__(self, group: Communicator | None) -> None:
         self.group = group if group is not None and group.size > 1 else None
-        self.rank = self.group.rank if self.group else 0
+        self.rank, self.size = (self.group.rank, self.group.size) if self.group else (0, 1)
         #: It is fixed, and not timed, so that the same job always stops at the same step.
         self.steps_between_votes = _STEPS_BETWEEN_SLOW_VOTES if self.group and self.group.mpi is None else 1
 

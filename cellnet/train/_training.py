@@ -2,34 +2,21 @@
 
 import contextlib
 import itertools
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass
+from typing import Any
 
 from cellnet import _messages
 from cellnet.common import Tensor
 from cellnet.dataset._feed import Feed
+from cellnet.train._position import Position
+from cellnet.train._snapshots import values
+from cellnet.train._snapshots.state import Keeper
 from cellnet.train._team import Team
 from cellnet.train.callback._callback import Hooks, RunContext
+from cellnet.train.callback._snapshot import Snapshot
 
 Batch = tuple[Tensor, ...]
-
-
-@dataclass
-class Position:
-    """How far a run has come, which is the same on all ranks. The loop keeps no count of its own.
-
-    It is ``cb_params._position``. A callback that changes it in ``on_train_begin`` makes the run start from there.
-    Together with ``cb_params._feed.seed`` it decides the data that is still to come.
-    """
-
-    #: Epochs that are over.
-    epoch: int = 0
-    #: Steps begun in this epoch, and in this run.
-    step: int = 0
-    steps: int = 0
-    #: Passes over the data that are over, and batches taken from this one. With a sink size a pass is no epoch.
-    data_pass: int = 0
-    batch: int = 0
 
 
 class Training:
@@ -43,6 +30,7 @@ class Training:
         self._position: Position = self._params._position
         self._team = Team.of_step(self._params.train_network)
         self._hooks = Hooks(self._params.list_callback, "train")
+        self._snapshot = self._only_snapshot()
         self._length = self._agree_on_length()
         self._params._feed = feed
         self._params.batch_num = sink_size or self._length
@@ -54,27 +42,42 @@ class Training:
         self._assign_writers()
         params.train_network.set_train()
         self._hooks.begin(self._context)
+        if self._snapshot:
+            self._resume(self._snapshot)
         with contextlib.closing(self._endless()) as stream:
-            while position.epoch < self._last_epoch:
-                params.cur_epoch_num, params.cur_step_num = position.epoch + 1, position.steps
-                self._hooks.epoch_begin(self._context)
-                self._steps(
-                    itertools.islice(stream, self._sink_size - position.step) if self._sink_size else self._pass()
-                )
-                params.batch_num = params.batch_num or position.step
-                self._validate()
-                self._hooks.epoch_end(self._context)
-                params.pop("metrics", None)
-                params.pop("eval_results", None)
-                position.epoch, position.step = position.epoch + 1, 0
-                if self._team.any(self._context.get_stop_requested()):
-                    self._settle_stop()
-                    break
+            while position.epoch < self._last_epoch and not position.stopped and self._epoch(stream):
+                pass
         self._hooks.end(self._context)
         # Any rank may now read what another's callbacks wrote.
         self._team.any(False)
 
-    def _steps(self, batches: Iterator[Batch]) -> None:
+    def _epoch(self, stream: Iterator[Batch]) -> bool:
+        """Run an epoch, or the rest of one. False means that a stop was requested."""
+        params, position, snapshot = self._params, self._position, self._snapshot
+        params.cur_epoch_num, params.cur_step_num = position.epoch + 1, position.steps
+        # The callbacks are told that a resumed epoch begins, but the state has the effects of that already.
+        undo = snapshot._undoing() if snapshot and position.step else None
+        self._hooks.epoch_begin(self._context)
+        if undo:
+            undo()
+        batches = itertools.islice(stream, self._sink_size - position.step) if self._sink_size else self._pass()
+        is_whole = self._steps(batches)
+        params.batch_num = params.batch_num or position.step
+        self._validate()
+        self._hooks.epoch_end(self._context)
+        params.pop("metrics", None)
+        params.pop("eval_results", None)
+        position.epoch, position.step = position.epoch + 1, 0
+        stops = self._team.any(self._context.get_stop_requested())
+        if stops:
+            self._settle_stop()
+        if snapshot and is_whole and self._context._reason is None:
+            snapshot._after_epoch(last=stops or position.epoch == self._last_epoch)
+        return not stops
+
+    def _steps(self, batches: Iterator[Batch]) -> bool:
+        """False means that a stop has cut them short."""
+        snapshot = self._snapshot
         context, params, position, hooks, team = self._context, self._params, self._position, self._hooks, self._team
         network, step, has_loss_fn = params.network, params.train_network, params.loss_fn is not None
         for batch in batches:
@@ -88,9 +91,38 @@ class Training:
                 step.set_train()
             params.net_outputs = step(*params.train_dataset_element)
             hooks.step_end(context)
-            if position.steps % team.steps_between_votes == 0 and team.any(context._stop_requested):
+            is_due = position.steps % team.steps_between_votes == 0 or (snapshot and snapshot._is_due())
+            if is_due and team.any(context._stop_requested):
                 context.request_stop()
-                return
+                # The next run goes on from here, unless the loss is NaN.
+                if snapshot and not team.any(context._reason is not None):
+                    snapshot.save()
+                return False
+            if snapshot:
+                snapshot._after_step()
+        return True
+
+    def _only_snapshot(self) -> Snapshot | None:
+        snapshots = [callback for callback in self._params.list_callback if isinstance(callback, Snapshot)]
+        if (counts := set(self._team.gather(len(snapshots)))) not in ({0}, {1}):
+            raise ValueError(f"Every rank needs one Snapshot, or none has any, but the ranks have {sorted(counts)}.")
+        return next(iter(snapshots), None)
+
+    def _resume(self, snapshot: Snapshot) -> None:
+        params, position = self._params, self._position
+        callbacks: dict[str, Any] = {}
+        counts: Counter[str] = Counter()
+        for callback in params.list_callback:
+            if callback is not snapshot:
+                counts[kind := type(callback).__name__] += 1
+                callbacks[f"{kind} {counts[kind]}"] = callback
+        keeper = Keeper({"train_network": params.train_network, "outputs": _Outputs(params)}, callbacks)
+        resumed = snapshot._resume(keeper, position)
+        snapshot._use(self._feed)
+        if resumed:
+            params.cur_epoch_num, params.cur_step_num = position.epoch + bool(position.step), position.steps
+            if position.stopped or position.epoch >= self._last_epoch:
+                snapshot._say("that run is over, so nothing is trained. For a new run, use another folder.")
 
     def _endless(self) -> Generator[Batch, None, None]:
         while True:
@@ -99,27 +131,29 @@ class Training:
     def _pass(self) -> Iterator[Batch]:
         """What is left of this pass over the data, as far as every rank has a batch."""
         position = self._position
-        batches = self._feed.epoch(position.data_pass, position.batch)
-        for batch in self._in_step(batches) if self._team.group else batches:
+        feed = position.rest_of(self._feed)
+        length = min(self._team.gather(feed.steps)) if position.taken else self._length
+        batches = feed.epoch(position.data_pass, position.batch)
+        for batch in self._in_step(batches, length) if self._team.group else batches:
             position.batch += 1
             yield batch
-        if position.batch == 0:
+        if position.batch == 0 and not position.taken:
             raise ValueError(
                 f"The training data gave no batch{' on some rank' if self._team.group else ''}. Give it more samples, "
                 "or use a smaller batch size or drop_remainder=False."
             )
-        position.data_pass, position.batch = position.data_pass + 1, 0
+        position.end_pass()
 
-    def _in_step(self, batches: Iterator[Batch]) -> Iterator[Batch]:
-        if self._length is None:
+    def _in_step(self, batches: Iterator[Batch], length: int | None) -> Iterator[Batch]:
+        if length is None:
             while not self._team.any((batch := next(batches, None)) is None):
                 assert batch is not None
                 yield batch
             if any(self._team.gather(batch is not None)) and self._position.epoch == self._params._first_epoch:
                 self._warn_of_lengths(f"one has only {self._position.batch}")
             return
-        yield from itertools.islice(batches, max(0, self._length - self._position.batch))
-        if self._position.batch < self._length:
+        yield from itertools.islice(batches, max(0, length - self._position.batch))
+        if self._position.batch < length:
             raise RuntimeError(
                 f"Rank {self._team.rank}'s training data claims {self._feed.steps} batches but gave "
                 f"{self._position.batch}, and the other ranks wait for more. Correct its __len__, or remove it."
@@ -150,12 +184,33 @@ class Training:
 
     def _settle_stop(self) -> None:
         self._context.request_stop()
-        reasons, restored = zip(*self._team.gather((self._context._reason, self._context._restored)), strict=True)
-        if any(reasons) and self._team.rank == 0:
-            _messages.report(next(filter(None, reasons)))
+        context = self._context
+        reasons, restored, final = zip(
+            *self._team.gather((context._reason, context._restored, context._final)), strict=True
+        )
+        context._reason, self._position.stopped = next(filter(None, reasons), None), any(final)
+        if context._reason and self._team.rank == 0:
+            _messages.report(context._reason)
         if any(restored):
             self._context._restored = True
             self._team.broadcast(self._params.train_network.get_parameters(), restored.index(True))
+
+
+class _Outputs:
+    """What the last step returned, which callbacks read at the end of an epoch that has no step left."""
+
+    def __init__(self, params: Any) -> None:
+        self._params = params
+
+    def state_dict(self) -> dict[str, Any]:
+        try:
+            values.encode(self._params["net_outputs"], "", {})
+        except (KeyError, values.NotPlain):
+            return {}
+        return {"net_outputs": self._params.net_outputs}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._params.update(state)
 
 
 def wrong_columns(batch: Batch) -> ValueError:

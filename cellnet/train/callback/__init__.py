@@ -5,15 +5,17 @@ from typing import TYPE_CHECKING
 from cellnet import _messages
 from cellnet.train.callback._callback import Callback, RunContext
 from cellnet.train.callback._checkpoint import CheckpointConfig, ModelCheckpoint
+from cellnet.train.callback._drift import ReplicaCheck
 from cellnet.train.callback._logs import LogReport, TensorBoard
 from cellnet.train.callback._monitors import LossMonitor, ProgressBar, TimeMonitor
 from cellnet.train.callback._own_loops import _CallbackManager, _InternalCallbackParam  # noqa: F401
 from cellnet.train.callback._plateau import ReduceLROnPlateau
+from cellnet.train.callback._snapshot import Snapshot
 from cellnet.train.callback._stopping import EarlyStopping, TerminateOnNaN
 
 __all__ = [
     "Callback", "CheckpointConfig", "EarlyStopping", "LogReport", "LossMonitor", "ModelCheckpoint", "ProgressBar",
-    "ReduceLROnPlateau", "RunContext", "TensorBoard", "TerminateOnNaN", "TimeMonitor",
+    "ReduceLROnPlateau", "ReplicaCheck", "RunContext", "Snapshot", "TensorBoard", "TerminateOnNaN", "TimeMonitor",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

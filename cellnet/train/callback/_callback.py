@@ -34,6 +34,8 @@ class RunContext:
         # For a stop: what rank 0 reports, and whether the other ranks must take this one's Parameters.
         self._reason: str | None = None
         self._restored = False
+        #: The run is over for good, so a snapshot of it does not go on.
+        self._final = False
 
     def original_args(self) -> Any:
         """The state of the run, such as ``cur_epoch_num``, ``cur_step_num`` and ``net_outputs``."""
@@ -52,6 +54,9 @@ class Callback:
 
     The ``on_train_*`` and ``on_eval_*`` methods call those with the plain names, such as `step_end`. The evaluations
     inside `Model.fit` call only the ``on_eval_*`` ones. A callback is entered as a context manager around the run.
+
+    A `Snapshot` keeps the attributes that change during the run, as far as they are plain data, Cells or Metrics. To
+    choose for yourself, define ``state_dict()`` and ``load_state_dict(state)``.
     """
 
     def __enter__(self) -> Self:

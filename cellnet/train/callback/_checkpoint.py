@@ -104,6 +104,16 @@ class ModelCheckpoint(Callback):
         """The path of the newest file, also on a rank that left the writing to another."""
         return self._latest
 
+    def state_dict(self) -> dict[str, Any]:
+        now = time.monotonic()
+        files = [(path.name, now - saved) for path, saved in self._files]
+        return {"prefix": self._prefix, "files": files, "step": self._saved_step, "place": self._place}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._prefix, self._saved_step, self._place = state["prefix"], state["step"], state["place"]
+        self._files = [(self._directory / name, time.monotonic() - age) for name, age in state["files"]]
+        self._latest = str(self._files[-1][0]) if self._files else ""
+
     def _claim(self) -> Hashable:
         # All ranks look before any writes, so they find the same prefix.
         self._prefix = self._free_prefix()
@@ -116,6 +126,7 @@ class ModelCheckpoint(Callback):
         if "_claimed_elsewhere" not in params:  # A user's own loop.
             self._claim()
         self._saved_step, self._saved_time = params.get("cur_step_num", 0), time.monotonic()
+        self._place = (0, 0)
         if self._writes(params):
             self._directory.mkdir(parents=True, exist_ok=True)
 
@@ -132,6 +143,10 @@ class ModelCheckpoint(Callback):
             self._save()
 
     def end(self, run_context: RunContext) -> None:
+        params = run_context.original_args()
+        # A resumed run may have had no step left.
+        if params.get("mode") != "eval" and any(self._place):
+            self._params = params
         if self._params is not None and (self._params.cur_step_num != self._saved_step or run_context._restored):
             self._save()
 

@@ -24,13 +24,24 @@ class _Recorder(Callback):
         self._iteration = 0
         self._loss_sum, self._loss_count = 0.0, 0
         self._counts_before = [0, 0]
+        self._counting_loss: Any = None
+
+    def state_dict(self) -> dict[str, Any]:
+        now = self._counting_loss.counts() if self._counting_loss is not None else self._counts_before
+        counts = [count - before for count, before in zip(now, self._counts_before, strict=True)]
+        return {"iteration": self._iteration, "loss": [self._loss_sum, self._loss_count], "hits": counts}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._iteration, (self._loss_sum, self._loss_count) = state["iteration"], state["loss"]
+        if self._counting_loss is not None:
+            self._counts_before = [now - n for now, n in zip(self._counting_loss.counts(), state["hits"], strict=True)]
 
     def _record(self, epoch: int, training: dict[str, float], validation: dict[str, float]) -> None:
         raise NotImplementedError
 
     def on_train_begin(self, run_context: RunContext) -> None:
         params = run_context.original_args()
-        self._writes = rank() == 0
+        self._writes, self._counting_loss = rank() == 0, params._counting_loss
         if params._first_epoch and params.batch_num:
             self._iteration = params._first_epoch * params.batch_num
         if params._counting_loss is not None:
@@ -97,6 +108,19 @@ class LogReport(_Recorder):
             self._iteration = max(self._iteration, self.log[-1]["iteration"])
         self._start = time.monotonic() - (self.log[-1]["elapsed_time"] if self.log else 0)
 
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"log": json.dumps(self.log), "elapsed": time.monotonic() - self._start}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.log, self._start = json.loads(state["log"]), time.monotonic() - state["elapsed"]
+        if self._writes:
+            self._write()
+
+    def _write(self) -> None:
+        with _files.replacing(str(self._path)) as file:
+            file.write(json.dumps(self.log, indent=4).encode())
+
     def _record(self, epoch: int, training: dict[str, float], validation: dict[str, float]) -> None:
         figures = {f"main/{name}": value for name, value in training.items()}
         for name, value in validation.items():
@@ -106,8 +130,7 @@ class LogReport(_Recorder):
         self.log.append(
             record | {"epoch": epoch, "iteration": self._iteration, "elapsed_time": time.monotonic() - self._start}
         )
-        with _files.replacing(str(self._path)) as file:
-            file.write(json.dumps(self.log, indent=4).encode())
+        self._write()
         if self._verbose:
             say("  ".join([f"epoch {epoch}", *(f"{name} {value:.4f}" for name, value in figures.items())]))
 
@@ -125,10 +148,19 @@ class TensorBoard(_Recorder):
 
     def on_train_begin(self, run_context: RunContext) -> None:
         super().on_train_begin(run_context)
+        self._open(None)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        # TensorBoard then hides the points that the killed run wrote after its snapshot.
+        self._open(self._iteration + 1)
+
+    def _open(self, purge_step: int | None) -> None:
         if self._writes:
             from tensorboardX import SummaryWriter
 
-            self._writer = SummaryWriter(str(self._directory.resolve()), flush_secs=10)
+            self.__exit__()
+            self._writer = SummaryWriter(str(self._directory.resolve()), purge_step=purge_step, flush_secs=10)
 
     def __exit__(self, *error: Any) -> None:
         if self._writer is not None:

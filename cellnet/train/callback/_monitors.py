@@ -36,7 +36,17 @@ class LossMonitor(Callback):
             say(f"Eval result: epoch {params.cur_epoch_num}, metrics: {params.metrics}", flush=False)
 
 
-class TimeMonitor(Callback):
+class _Clock(Callback):
+    """A callback whose state is times of this process, which mean nothing to a resumed run."""
+
+    def state_dict(self) -> None:
+        return None
+
+    def load_state_dict(self, state: None) -> None:
+        pass
+
+
+class TimeMonitor(_Clock):
     """Prints the time of each epoch and evaluation, and of a step in it. The first ones include a compile.
 
     Args:
@@ -80,7 +90,7 @@ class TimeMonitor(Callback):
         self.epoch_end(run_context)
 
 
-class ProgressBar(Callback):
+class ProgressBar(_Clock):
     """Shows the epoch, the steps, the time left and rank 0's loss on standard error, drawn every `seconds`."""
 
     def __init__(self, seconds: float = 0.5) -> None:

@@ -57,7 +57,7 @@ class EarlyStopping(Watcher):
             if self.baseline is None or self._beats(value, self.baseline):
                 self.wait = 0
         if self.wait >= max(self.patience, 1):
-            self.stopped_epoch = params.cur_epoch_num
+            self.stopped_epoch, run_context._final = params.cur_epoch_num, True
             run_context.request_stop()
             if self._best_values:
                 for parameter, best in zip(params.train_network.get_parameters(), self._best_values, strict=True):

@@ -1,0 +1,57 @@
+"""Stands between the user and a launcher: passes a request to stop on to the ranks, and restarts a failed job."""
+
+import contextlib
+import ctypes
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import psutil
+
+from cellnet import _messages, _signals
+
+_PR_SET_PDEATHSIG = 1
+
+
+def supervise(arguments: Sequence[str], environment: Mapping[str, str], restarts: int, forwards: bool) -> int:
+    """The exit status of the last run of the launcher. `forwards` tells whether that passes SIGUSR1 on to its ranks."""
+    launcher: subprocess.Popen[bytes] | None = None
+    requests: list[int] = []
+
+    def stop(number: int, frame: Any) -> None:
+        # A launcher would follow SIGTERM and SIGINT with SIGKILL, a few seconds into the save.
+        insists = number == signal.SIGINT and number in requests
+        requests.append(number)
+        if launcher is not None and launcher.returncode is None:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                _ask_to_stop(psutil.Process(launcher.pid), forwards, insists)
+
+    for number in _signals.STOPS:
+        signal.signal(number, stop)
+    for attempt in range(restarts + 1):
+        # In a session of its own, the launcher does not get the terminal's Ctrl-C.
+        launcher = subprocess.Popen(arguments, env=environment, start_new_session=True, preexec_fn=_end_with_parent)
+        if requests:
+            launcher.terminate()
+        status = launcher.wait()
+        if status == 0 or requests:
+            break
+        if attempt < restarts:
+            _messages.report(f"the job failed with status {status}. Restart {attempt + 1} of {restarts}.")
+    return 128 - status if status < 0 else status
+
+
+def _ask_to_stop(launcher: psutil.Process, forwards: bool, insists: bool) -> None:
+    ranks = launcher.children()
+    if insists or not ranks:
+        launcher.terminate()
+        return
+    for process in [launcher] if forwards else ranks:
+        process.send_signal(signal.SIGUSR1)
+
+
+def _end_with_parent() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)

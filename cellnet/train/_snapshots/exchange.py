@@ -1,0 +1,124 @@
+"""How states travel between the ranks and the few that touch a disk. All ranks call these functions together."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from cellnet import _checks, _messages
+from cellnet.parallel._communicator import _OWN_TAG, _receive, _send
+from cellnet.train._snapshots import folder
+from cellnet.train._snapshots.folder import Damaged, Manifest
+from cellnet.train._snapshots.state import State
+from cellnet.train._stored import checksum
+from cellnet.train._team import Team
+
+T = TypeVar("T")
+
+
+@dataclass
+class Found:
+    """The snapshot that a job resumes from, with this rank's state."""
+
+    path: Path
+    manifest: Manifest
+    state: State
+
+
+def sets_of(listed: Iterable[Iterable[int]] | None, size: int) -> list[list[int]]:
+    """The replica sets. The ranks that are not listed form one more, and those that the job lacks are left out."""
+    sets = [sorted(_checks.integer("Snapshot", "each rank", rank, 0) for rank in ranks) for ranks in listed or ()]
+    named = [rank for ranks in sets for rank in ranks]
+    if twice := [rank for rank in named if named.count(rank) > 1]:
+        raise ValueError(f"Snapshot: rank {twice[0]} is in replica_sets twice. Name each rank once at most.")
+    sets.append([rank for rank in range(size) if rank not in named])
+    return sorted(filter(None, ([rank for rank in ranks if rank < size] for ranks in sets)))
+
+
+def together(team: Team, action: Callable[[], T]) -> T:
+    """``action()``. If it fails on a rank for a reason that the user can mend, all raise that error."""
+    result: Any = None
+    failure: Exception | None = None
+    try:
+        result = action()
+    except (OSError, ValueError, TypeError) as error:
+        failure = error
+    for rank, theirs in enumerate(team.gather(failure)):
+        if theirs is not None:
+            raise failure or type(theirs)(f"On rank {rank}: {theirs}")
+    return result
+
+
+def collect(team: Team, members: Sequence[int], state: State) -> dict[int, State]:
+    """On the lowest of `members`, its own state and what the others have that differs. On the others, nothing."""
+    writer, *others = members
+    if team.group is None or not others:
+        return {writer: state}
+    marks = {name: (data.shape, data.dtype, checksum(data)) for name, data in state.tensors.items()}
+    if team.rank == writer:
+        for rank in others:
+            _send(marks, team.group, rank, _OWN_TAG)
+        return {writer: state} | {rank: _receive(team.group, rank, _OWN_TAG) for rank in others}
+    theirs = _receive(team.group, writer, _OWN_TAG)
+    own = {name: data for name, data in state.tensors.items() if theirs.get(name) != marks[name]}
+    _send(State(state.tree, own), team.group, writer, _OWN_TAG)
+    return {}
+
+
+def newest(team: Team, folders: Callable[[], list[Path]], wanted: Callable[[Manifest], bool]) -> Found | None:
+    """The newest snapshot of which every part is sound on some rank's disk. `folders` lists this rank's."""
+    own = together(team, lambda: {path.name: (path, *folder.manifests(path)) for path in folders()})
+    offers = team.gather(own)
+    paths = {name: path for offer in reversed(offers) for name, (path, _, _) in offer.items()}
+    for name, path in sorted(paths.items(), key=lambda item: -folder.number_of(item[1])):
+        parts = [(rank, part) for rank, offer in enumerate(offers) if name in offer for part in offer[name][1]]
+        faults = [fault for offer in offers if name in offer for fault in offer[name][2]]
+        # With no manifest at all, a job ended while it wrote or removed this one.
+        if not (parts or faults) or not all(wanted(part) for _, part in parts):
+            continue
+        try:
+            readers = _readers(parts, faults)
+            return Found(path, parts[0][1], _hand_out(team, readers, own[name][0] if name in own else path))
+        except Damaged as error:
+            if team.rank == 0:
+                _messages.warn(f"The snapshot {path} is skipped, because {error}.")
+    return None
+
+
+def _readers(parts: list[tuple[int, Manifest]], faults: list[str]) -> list[tuple[int, Manifest]]:
+    """Each set's manifest with the rank that reads it: the one that wrote it, if that still has it."""
+    chosen: dict[int, tuple[int, Manifest]] = {}
+    for rank, part in parts:
+        writer = part["members"][0]
+        if part["run"] == parts[0][1]["run"] and (writer not in chosen or rank == writer):
+            chosen[writer] = rank, part
+    covered = {rank for _, part in chosen.values() for rank in part["members"]}
+    if missing := [rank for rank in range(parts[0][1]["ranks"] if parts else 1) if rank not in covered]:
+        raise Damaged(faults[0] if faults else f"the part of rank {missing[0]} is missing")
+    return [chosen[writer] for writer in sorted(chosen)]
+
+
+def _hand_out(team: Team, readers: list[tuple[int, Manifest]], path: Path) -> State:
+    """This rank's state. A rank that the earlier job lacked gets another's, without its random streams."""
+
+    def read() -> dict[int, State] | Damaged:
+        try:
+            parts = [folder.read(path, manifest) for reader, manifest in readers if reader == team.rank]
+            return {rank: state for part in parts for rank, state in part.items()}
+        except Damaged as error:
+            return error
+
+    states = together(team, read)
+    if fault := next(filter(None, team.gather(states if isinstance(states, Damaged) else None)), None):
+        raise fault
+    assert isinstance(states, dict)
+    reader_of = {rank: reader for reader, manifest in readers for rank in manifest["members"]}
+    for rank in range(team.size):
+        source = rank % len(reader_of)
+        if team.rank == reader_of[source] != rank:
+            assert team.group is not None
+            _send(states[source], team.group, rank, _OWN_TAG)
+        elif team.rank == rank:
+            reader = reader_of[source]
+            mine = _receive(team.group, reader, _OWN_TAG) if team.group and reader != rank else states[source]
+    return mine if team.rank < len(reader_of) else State(mine.tree | {"random": None}, mine.tensors)

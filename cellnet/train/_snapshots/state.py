@@ -1,0 +1,265 @@
+"""Takes the state out of the objects of a run, and puts it back in place."""
+
+import functools
+import json
+import random
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from cellnet import context
+from cellnet.common import Parameter, Tensor
+from cellnet.common.tensor import _wrap
+from cellnet.compiler._jit import CACHES, reserve, variants
+from cellnet.nn import Cell
+from cellnet.nn.optim._settings import ListedRate
+from cellnet.ops.function import random_func
+from cellnet.train._snapshots import values
+from cellnet.train._snapshots.values import NotPlain, Tensors
+from cellnet.train._stored import checksum
+from cellnet.train.callback._callback import Callback
+from cellnet.train.metrics import Metric
+
+Action = Callable[[], Any]
+
+_NAMED_DIFFERENCES = 3
+
+
+@dataclass
+class State:
+    """All that one rank keeps."""
+
+    tree: dict[str, Any]
+    tensors: Tensors
+
+
+class Mismatch(ValueError):
+    """The state is that of other objects."""
+
+
+class Keeper:
+    """The state of `objects`, by their names. Those in `optional` may be new, or have been left out."""
+
+    def __init__(self, objects: dict[str, Any], optional: dict[str, Any]) -> None:
+        self._objects, self._optional = objects, optional
+        # A callback's settings are today's. Only what it changes from now on is its state.
+        self._settings = {
+            (id(callback), name): _digest(value)
+            for callback in (objects | optional).values()
+            if isinstance(callback, Callback)
+            for name, value in vars(callback).items()
+        }
+        self._seen: set[int] = set()
+        self._tensors: Tensors = {}
+
+    def check(self) -> None:
+        """Raise now what would otherwise be raised by the first snapshot."""
+        for name, value in self._objects.items():
+            if not (_is_object(value) or isinstance(value, dict | list | Tensor | torch.Tensor | np.ndarray)):
+                raise TypeError(
+                    f"Snapshot: {name} is a {type(value).__name__}, which cannot be restored in place. Put a number in "
+                    "a dict, or give your class state_dict and load_state_dict methods."
+                )
+
+    def capture(self) -> State:
+        self._seen, self._tensors = set(), {}
+        try:
+            objects = {name: self._capture(value, name) for name, value in (self._objects | self._optional).items()}
+        except NotPlain as error:
+            raise TypeError(
+                f"Snapshot: {error}, which a snapshot cannot hold. Keep numbers, strings, arrays and tensors, in "
+                "lists, tuples and dicts."
+            ) from None
+        tensors, self._tensors = self._tensors, {}
+        return State({"objects": objects, "random": values.encode(_random_state(), "random", tensors)}, tensors)
+
+    def plan(self, state: State) -> list[Action]:
+        """What puts `state` back. It changes nothing yet, and raises `Mismatch` if the state does not fit."""
+        self._seen, self._tensors, saved = set(), state.tensors, state.tree["objects"]
+        if missing := [name for name in self._objects if name not in saved]:
+            raise Mismatch(f"it has no {missing[0]!r}, only {', '.join(map(repr, saved))}")
+        everything = (self._objects | self._optional).items()
+        actions = [a for name, value in everything if name in saved for a in self._plan(value, saved[name], name)]
+        if state.tree["random"] is not None:
+            actions.append(functools.partial(_set_random_state, values.decode(state.tree["random"], state.tensors)))
+        self._tensors = {}
+        return actions
+
+    def _capture(self, value: Any, path: str) -> dict[str, Any]:
+        if isinstance(value, Cell | Parameter) or CACHES in getattr(value, "__dict__", ()):
+            parameters = self._parameters(value)
+            self._tensors |= {f"{path}/{name}": values.copy(p._storage) for name, p in parameters.items()}
+            trained = {name: parameter.requires_grad for name, parameter in parameters.items()}
+            return {"parameters": trained, "traces": variants(value)}
+        if access := _access(value):
+            return {"state": values.encode(access[0](), path, self._tensors)}
+        if members := _members(value):
+            return {"members": dict(self._capture_members(value, members, path))}
+        return {"members": {}} if _is_object(value) else {"value": values.encode(value, path, self._tensors)}
+
+    def _capture_members(self, owner: Any, members: dict[str, Any], path: str) -> Iterator[tuple[str, Any]]:
+        for name, member in members.items():
+            if (before := self._settings.get((id(owner), name))) is not None and before == _digest(member):
+                continue
+            try:
+                yield name, self._capture(member, f"{path}/{name}")
+            except NotPlain:
+                if isinstance(owner, dict | list | tuple):
+                    raise
+
+    def _plan(self, value: Any, saved: dict[str, Any], path: str) -> Iterator[Action]:
+        if "parameters" in saved:
+            yield from self._plan_parameters(value, saved, path)
+        elif "state" in saved:
+            if not (access := _access(value)):
+                raise Mismatch(f"its {path} is no {type(value).__name__}")
+            yield functools.partial(access[1], values.decode(saved["state"], self._tensors))
+        elif "members" in saved:
+            members = _members(value)
+            for name, member in saved["members"].items():
+                if "value" not in member:
+                    yield from self._plan(members[name], member, f"{path}/{name}") if name in members else ()
+                else:
+                    yield functools.partial(_assign, value, name, values.decode(member["value"], self._tensors))
+        else:
+            yield _overwriting(value, values.decode(saved["value"], self._tensors), path)
+
+    def _plan_parameters(self, value: Any, saved: dict[str, Any], path: str) -> Iterator[Action]:
+        parameters = self._parameters(value)
+        stored = {name: self._tensors[f"{path}/{name}"] for name in saved["parameters"]}
+        # A list of rates is as long as the run, which another number of epochs or ranks changes. Today's then holds.
+        cells = [cell for _, cell in value.cells_and_names()] if isinstance(value, Cell) else []
+        listed = {id(cell.learning_rate) for cell in cells if isinstance(cell, ListedRate)}
+        for name, parameter in parameters.items():
+            if id(parameter) in listed and name in stored and stored[name].shape != parameter.shape:
+                stored[name] = parameter._storage.clone()
+        differences = [
+            *(
+                f"{name!r} is {_kind(stored[name])} there and {_kind(parameter._storage)} here"
+                for name, parameter in parameters.items()
+                if name in stored and _kind(stored[name]) != _kind(parameter._storage)
+            ),
+            *(f"it lacks {name!r}" for name in parameters if name not in stored),
+            *(f"it has {name!r} too" for name in stored if name not in parameters),
+        ]
+        if differences:
+            rest = len(differences) - _NAMED_DIFFERENCES
+            more = f", and {rest} more" if rest > 0 else ""
+            raise Mismatch(
+                f"it is of another network or optimizer: {'; '.join(differences[:_NAMED_DIFFERENCES])}{more}"
+            )
+        for name, parameter in parameters.items():
+            yield functools.partial(parameter._storage.copy_, stored[name])
+            yield functools.partial(setattr, parameter, "requires_grad", saved["parameters"][name])
+        if saved["traces"]:
+            yield functools.partial(reserve, value, saved["traces"])
+
+    def _parameters(self, value: Any) -> dict[str, Parameter]:
+        """Those that no earlier object has, by their names or, where those repeat, by their paths."""
+        pairs = (
+            value.parameters_and_names() if isinstance(value, Cell) else [("", value)] * isinstance(value, Parameter)
+        )
+        new = [(path, parameter) for path, parameter in pairs if id(parameter) not in self._seen]
+        self._seen.update(id(parameter) for _, parameter in new)
+        counts = Counter(parameter.name for _, parameter in new)
+        return {p.name if counts[p.name] == 1 else f"{p.name} at {path}": p for path, p in new}
+
+
+def _is_object(value: Any) -> bool:
+    """Whether `value` has state that goes back into it, as opposed to data that replaces it."""
+    if isinstance(value, int | float | str):
+        return False
+    if isinstance(value, dict | list | tuple):
+        return any(map(_is_object, value.values() if isinstance(value, dict) else value))
+    known = isinstance(value, Cell | Parameter | Callback | Metric) or CACHES in getattr(value, "__dict__", ())
+    return known or _access(value) is not None
+
+
+def _access(value: Any) -> tuple[Callable[[], Any], Callable[[Any], Any]] | None:
+    """The functions that get and set the state of `value`."""
+    if isinstance(value, np.random.Generator):
+        return lambda: value.bit_generator.state, functools.partial(setattr, value.bit_generator, "state")
+    for getter, setter in ("state_dict", "load_state_dict"), ("get_state", "set_state"), ("getstate", "setstate"):
+        if hasattr(type(value), getter) and hasattr(type(value), setter):
+            return getattr(value, getter), getattr(value, setter)
+    return None
+
+
+def _members(value: Any) -> dict[str, Any]:
+    if isinstance(value, Callback | Metric):
+        # A callback may know the others, and they it.
+        return {name: member for name, member in vars(value).items() if not _holds_callback(member)}
+    if isinstance(value, dict | list | tuple) and _is_object(value):
+        return {str(key): item for key, item in (value.items() if isinstance(value, dict) else enumerate(value))}
+    return {}
+
+
+def _holds_callback(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return any(map(_holds_callback, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, Callback)
+
+
+def _assign(owner: Any, name: str, value: Any) -> None:
+    if isinstance(owner, dict):
+        owner[next((key for key in owner if str(key) == name), name)] = value
+    elif isinstance(owner, list):
+        owner[int(name) : int(name) + 1] = [value]
+    elif not isinstance(owner, tuple):
+        current = vars(owner).get(name)
+        # The program may hold the list that it gave to its callback.
+        if type(current) in (dict, list) and type(value) is type(current):
+            _overwriting(current, value, name)()
+        else:
+            setattr(owner, name, value)
+
+
+def _overwriting(target: Any, value: Any, path: str) -> Action:
+    if isinstance(target, dict) and isinstance(value, dict):
+        return lambda: (target.clear(), target.update(value))  # type: ignore[func-returns-value]
+    if isinstance(target, list) and isinstance(value, list):
+        return functools.partial(target.__setitem__, slice(None), value)
+    if type(target) is not type(value) or target.shape != value.shape:
+        raise Mismatch(f"its {path} has another type or shape")
+    return functools.partial(target.__setitem__, ..., value)
+
+
+def _digest(value: Any) -> str | None:
+    """Something that changes with plain data."""
+    tensors: Tensors = {}
+    try:
+        return json.dumps([values.encode(value, "", tensors), *map(checksum, tensors.values())])
+    except NotPlain:
+        return None
+
+
+def _kind(data: torch.Tensor) -> str:
+    return f"{_wrap(data).dtype} {tuple(data.shape)}"
+
+
+def _random_state() -> dict[str, Any]:
+    device = context._device()
+    return {
+        "python": random.getstate(),
+        "numpy": np.random.get_state(),
+        "torch": torch.get_rng_state(),
+        "gpu": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
+        "seeded": {(seed, where.type): stream.get_state() for (seed, where), stream in random_func._streams.items()},
+    }
+
+
+def _set_random_state(state: dict[str, Any]) -> None:
+    device = context._device()
+    random.setstate(state["python"])
+    np.random.set_state(state["numpy"])
+    torch.set_rng_state(state["torch"])
+    if device.type == "cuda" and state["gpu"] is not None:
+        torch.cuda.set_rng_state(state["gpu"], device)
+    random_func._streams.clear()
+    for (seed, kind), stream in state["seeded"].items():
+        if kind == device.type:
+            random_func._stream(seed)["generator"].set_state(stream)
