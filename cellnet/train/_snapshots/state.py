@@ -15,7 +15,7 @@ from cellnet import context
 from cellnet.common import Parameter, Tensor
 from cellnet.common.tensor import _wrap
 from cellnet.compiler._jit import CACHES, reserve, variants
-from cellnet.nn import Cell
+from cellnet.nn import Cell, TrainOneStepCell
 from cellnet.nn.optim._settings import ListedRate
 from cellnet.ops.function import random_func
 from cellnet.train._snapshots import values
@@ -64,6 +64,12 @@ class Keeper:
                     f"Snapshot: {name} is a {type(value).__name__}, which cannot be restored in place. Put a number in "
                     "a dict, or give your class state_dict and load_state_dict methods."
                 )
+
+    def start_steps(self) -> None:
+        """Let the train steps give all ranks rank 0's Parameters now. Their first call would undo a restore."""
+        for step in dict.fromkeys(_train_steps(self._objects)):
+            if step._parallelism is None:
+                step._start()
 
     def capture(self) -> State:
         self._seen, self._tensors = set(), {}
@@ -167,6 +173,14 @@ class Keeper:
         self._seen.update(id(parameter) for _, parameter in new)
         counts = Counter(parameter.name for _, parameter in new)
         return {p.name if counts[p.name] == 1 else f"{p.name} at {path}": p for path, p in new}
+
+
+def _train_steps(value: Any) -> Iterator[TrainOneStepCell]:
+    if isinstance(value, Cell):
+        yield from (cell for _, cell in value.cells_and_names() if isinstance(cell, TrainOneStepCell))
+    elif isinstance(value, dict | list | tuple):
+        for member in _members(value).values():
+            yield from _train_steps(member)
 
 
 def _is_object(value: Any) -> bool:

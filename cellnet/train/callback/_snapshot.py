@@ -173,7 +173,9 @@ class Snapshot(Callback):
                     f"The run cannot resume from {found.path}, because {error}. To start anew, use another folder."
                 ) from None
 
-        for action in exchange.together(self._team, plan):
+        actions = exchange.together(self._team, plan)
+        self._keeper.start_steps()
+        for action in actions:
             action()
         vars(self._position).update(found.state.tree["position"])
         self._data, _world.steps = found.state.tree["data"], self.step
