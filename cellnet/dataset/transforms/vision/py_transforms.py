@@ -1,3 +1,4 @@
 """The path of MindSpore 0.x."""
 
 from cellnet.dataset.vision.py_transforms import *  # noqa: F403
+from cellnet.dataset.vision.py_transforms import __all__ as __all__
