@@ -46,18 +46,15 @@ def command(ranks: int, program: Sequence[str], launcher: str | None = None) -> 
     if launcher == "mpirun" and mpirun is None:
         raise CommandError("there is no mpirun. Install it with `sudo apt-get install openmpi-bin`, or use torchrun.")
     if launcher == "torchrun" or mpirun is None:
-        torchrun = [sys.executable, "-m", "torch.distributed.run", "--no-python", f"--nproc-per-node={ranks}"]
-        return [
-            *torchrun,
-            "--rdzv-backend=c10d",
-            "--rdzv-endpoint=127.0.0.1:0",
-            "--local-addr=127.0.0.1",
-            *program,
-        ], environment
+        torchrun = [sys.executable, "-m", "cellnet.cli._torchrun", "--no-python", f"--nproc-per-node={ranks}"]
+        return [*torchrun, *program], environment
     if any(name in mpi_version(mpirun) for name in ("Open MPI", "OpenRTE")):
         # Open MPI would pin each of one or two ranks to a single core.
         flags = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
         environment.setdefault("OMPI_MCA_mpi_yield_when_idle", str(int(ranks > cores)))
+        # Inside a Slurm job it would spread the ranks over that job's hosts. Versions 4 and 5 differ in the name.
+        environment.setdefault("OMPI_MCA_ras", "^slurm")
+        environment.setdefault("PRTE_MCA_ras", "^slurm")
         # Ranks on one host talk through shared memory.
         environment.setdefault("OMPI_MCA_btl", "^tcp,openib,ofi")
         environment.setdefault("OMPI_MCA_pml", "ob1")

@@ -107,3 +107,15 @@ def test_a_job_on_one_host_listens_on_loopback_alone(tmp_path):
     assert outcome.status == 0, outcome.output
     addresses = {address for file in Path(tmp_path).glob("addresses*") for address in file.read_text().split()}
     assert addresses == {"127.0.0.1"}
+
+
+def test_the_store_of_cellnet_runs_torchrun_listens_on_loopback_alone(tmp_path):
+    body = """
+        import psutil
+        processes = psutil.Process(), psutil.Process().parent()
+        listening = [c.laddr for process in processes for c in process.net_connections() if c.status == "LISTEN"]
+        assert int(os.environ["MASTER_PORT"]) in [address.port for address in listening]
+        assert {address.ip for address in listening} == {"127.0.0.1"}, listening
+    """
+    outcome = jobs.run_job(2, [sys.executable, write(tmp_path, body)], "torchrun", cwd=tmp_path, timeout=90)
+    assert outcome.status == 0, outcome.output
