@@ -110,7 +110,9 @@ def gradients(
 ) -> tuple[torch.Tensor | None, ...]:
     """``torch.autograd.grad``, with None for an unused input."""
     if not isinstance(ends[0], Hollow):
-        return torch.autograd.grad(ends, inputs, seeds, keep, nested, allow_unused=True)
+        # A GPU's backward pass would get a thread of its own, where the thread-local state of this call is missing.
+        with torch.autograd.set_multithreading_enabled(False):
+            return torch.autograd.grad(ends, inputs, seeds, keep, nested, allow_unused=True)
     # That function imports SymPy to check the seeds, which it did when this call was first traced.
     with torch._C.DisableTorchFunction():
         arguments = tuple(seeds), keep, nested, tuple(inputs), True
@@ -144,6 +146,13 @@ def compiler_errors() -> tuple[type[Exception], ...]:
     from torch._inductor.exc import CppCompileError, InvalidCxxCompiler
 
     return TorchDynamoException, CppCompileError, InvalidCxxCompiler
+
+
+def breaks_a_capture(module: torch.fx.GraphModule) -> bool:
+    """Whether Inductor knows that an operation of `module` cannot be in a CUDA graph, as one that reads a mask back."""
+    from torch._inductor.utils import get_first_incompatible_cudagraph_node
+
+    return get_first_incompatible_cudagraph_node(module) is not None
 
 
 def gives_new_memory(op: Any) -> bool:

@@ -41,7 +41,7 @@ class Communicator:
     order: torch.Tensor
     #: The members' numbers in the job. By default it is the group of all ranks.
     ranks: Sequence[int] = ()
-    #: A gloo backend of the same ranks, where there is no MPI and `process_group` takes no CPU tensors.
+    #: A gloo backend of the same ranks, where `process_group` takes no CPU tensors.
     cpu_backend: Any = None
     #: What graphs and the watchdog call the group, since groups of different ranks may share a name.
     key: str = field(init=False)
@@ -84,7 +84,7 @@ class Communicator:
             self.mpi.Allreduce(np.ascontiguousarray(mine), total, _mpi_op(op))
             return torch.from_numpy(total), None
         copy = tensor.new_empty(tensor.shape).copy_(tensor)
-        return copy, self.process_group.allreduce([copy], _reducing(dist.AllreduceOptions(), op))
+        return copy, self._backend(tensor).allreduce([copy], _reducing(dist.AllreduceOptions(), op))
 
     def reduce_scatter(self, tensor: torch.Tensor, op: str = "sum") -> torch.Tensor:
         """This rank's block of rows of `tensor` reduced over the ranks."""
@@ -109,7 +109,7 @@ class Communicator:
         if self._takes_mpi(stack):
             self.mpi.Allgather(_bytes(tensor).numpy(), _bytes(stack).numpy())
         else:
-            self.process_group.allgather([list(map(_bytes, stack))], [_bytes(tensor)]).wait()
+            self._backend(tensor).allgather([list(map(_bytes, stack))], [_bytes(tensor)]).wait()
         return stack
 
     def all_to_all(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -119,7 +119,7 @@ class Communicator:
         if self._takes_mpi(tensor):
             self.mpi.Alltoall(_bytes(tensor).numpy(), _bytes(received).numpy())
         else:
-            self.process_group.alltoall_base(_bytes(received), _bytes(tensor), [], [], dist.AllToAllOptions()).wait()
+            self._backend(tensor).alltoall_base(_bytes(received), _bytes(tensor), [], [], dist.AllToAllOptions()).wait()
         return received
 
     def broadcast(self, tensor: torch.Tensor, root: int = 0) -> None:
@@ -130,27 +130,27 @@ class Communicator:
         else:
             options = dist.BroadcastOptions()
             options.rootRank = root
-            self.process_group.broadcast([_bytes(tensor)], options).wait()
+            self._backend(tensor).broadcast([_bytes(tensor)], options).wait()
 
     def send(self, tensor: torch.Tensor, peer: int, tag: int) -> None:
         """Pass `tensor` to `peer`. It may wait until that rank receives."""
-        what = describe("a message", tensor.shape, tensor.dtype)
+        what, channel = _announcement(tensor, tag)
         wait = self._message(f"sending {what}", peer)
-        _on_host(wait, self._hosts.tell, what, peer, tag)
+        _on_host(wait, self._hosts.tell, what, peer, channel)
         with _waiting_in(wait):
             if self._takes_mpi(tensor):
                 self.mpi.Send(_bytes(tensor).numpy(), peer, tag)
             else:
-                self.process_group.send([_bytes(tensor)], peer, tag).wait()
+                self._backend(tensor).send([_bytes(tensor)], peer, tag).wait()
 
     def receive(self, tensor: torch.Tensor, peer: int, tag: int) -> None:
         """Overwrite the contiguous `tensor` with what `peer` sends."""
-        what = describe("a message", tensor.shape, tensor.dtype)
-        _on_host(self._message(f"receiving {what}", peer), self._expect, what, peer, tag)
+        what, channel = _announcement(tensor, tag)
+        _on_host(self._message(f"receiving {what}", peer), self._expect, what, peer, channel)
         if self._takes_mpi(tensor):
             self.mpi.Recv(_bytes(tensor).numpy(), peer, tag)
         else:
-            self.process_group.recv([_bytes(tensor)], peer, tag).wait()
+            self._backend(tensor).recv([_bytes(tensor)], peer, tag).wait()
 
     def _meet(self, what: str, vote: int = 0) -> int:
         """Wait until every member is about to do `what`."""
@@ -167,11 +167,22 @@ class Communicator:
         if (sent := self._hosts.hear(peer, tag)) != what:
             raise RuntimeError(
                 f"Rank {self.ranks[peer]} sends {sent}, but rank {self.ranks[self.rank]} expects {what}. "
-                "Give both sides the same shape and dtype."
+                "Give both sides the same shape and dtype. On GPUs, also receive in the order of sending."
             )
+
+    def _backend(self, tensor: torch.Tensor) -> Any:
+        return self.cpu_backend if tensor.is_cpu and self.cpu_backend is not None else self.process_group
 
     def _takes_mpi(self, tensor: torch.Tensor) -> bool:
         return self.mpi is not None and tensor.is_cpu and tensor.nbytes <= _MPI_MAX_BYTES
+
+
+def _announcement(tensor: torch.Tensor, tag: int) -> tuple[str, int]:
+    """What the hosts call a message, and the tag under which they tell each other."""
+    if tensor.is_cpu:
+        return describe("a message", tensor.shape, tensor.dtype), tag
+    # NCCL has no tags and delivers in order. If the hosts matched by tag, two like messages could be swapped unseen.
+    return describe(f"a message (tag {tag})", tensor.shape, tensor.dtype), 0
 
 
 def _on_host(wait: _world.Wait, exchange: Callable[..., T], *arguments: Any) -> T | None:

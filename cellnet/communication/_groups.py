@@ -37,7 +37,7 @@ def _connect(name: str, ranks: tuple[int, ...], world: Communicator) -> Communic
     store = dist.PrefixStore(f"group/{group.key}/{_world.begun[group.key]}", _world.store)
     backend: Any = dist.ProcessGroupNCCL if device.type == "cuda" else dist.ProcessGroupGloo
     group.process_group = backend(store, rank, size, _rendezvous.torchs_timeout())
-    if device.type == "cuda" and mpi is None:
+    if device.type == "cuda":
         group.cpu_backend = _rendezvous.cpu_backend(store, rank, size)
     # As the first collective this also makes NCCL connect now, and not inside a capture.
     hosts = group.all_gather(torch.tensor(zlib.crc32(socket.gethostname().encode()), device=device)).tolist()

@@ -56,7 +56,7 @@ def join() -> None:
         )
     order = torch.zeros(1, device=device)
     # A program may have made its own group, on NCCL alone.
-    lacks_cpu = mpi is None and placement.size > 1 and dist.get_backend() == "nccl"
+    lacks_cpu = placement.size > 1 and "cpu:" not in dist.get_backend_config()
     _world.groups[_world.WORLD] = Communicator(
         _world.WORLD,
         placement.rank,

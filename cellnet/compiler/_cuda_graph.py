@@ -7,10 +7,17 @@ from contextlib import contextmanager
 
 import torch
 
+from cellnet import _torch_private
 from cellnet.communication import _world
-from cellnet.compiler._backend import Runner
+from cellnet.compiler._backend import Runner, _tensors
 
 _captured: "weakref.WeakSet[CudaGraph]" = weakref.WeakSet()
+
+
+def suits(module: torch.fx.GraphModule) -> bool:
+    """Whether a replay would do all that `module` does. It would leave out work on the CPU, such as a random draw."""
+    values = [data for node in module.graph.nodes for data in _tensors(node.meta.get("val"))]
+    return not any(data.is_cpu for data in values) and not _torch_private.breaks_a_capture(module)
 
 
 class CudaGraph:
@@ -46,8 +53,12 @@ class CudaGraph:
         graph = torch.cuda.CUDAGraph()
         # In the default mode, a CUDA call by NCCL's watchdog thread would spoil the capture.
         capture = torch.cuda.graph(graph, capture_error_mode="thread_local")
-        with _no_garbage_collection(), _world.deferred() as self._collectives, capture:
-            self._outputs = self._runner(*inputs)
+        try:
+            with _no_garbage_collection(), _world.deferred() as self._collectives, capture:
+                self._outputs = self._runner(*inputs)
+        except RuntimeError as error:
+            error.add_note("This call was being captured as a CUDA graph. Set CELLNET_CUDA_GRAPH=0 to run without one.")
+            raise
         self._graph = graph
         _captured.add(self)
         return graph

@@ -10,7 +10,7 @@ from cellnet.common import Tensor
 from cellnet.common.tensor import _wrap
 from cellnet.communication import _world
 from cellnet.compiler import _arguments, _backend, _errors
-from cellnet.compiler._cuda_graph import CudaGraph
+from cellnet.compiler._cuda_graph import CudaGraph, suits
 from cellnet.compiler._stages import Stage
 from cellnet.compiler._step import Step
 from cellnet.compiler._trace import Graph
@@ -79,6 +79,7 @@ class Part:
             and inputs
             and all(data.is_cuda for data in inputs)
             and _checks.environment_switch("CELLNET_CUDA_GRAPH")
+            and suits(self.module)
         ):
             self.runner = CudaGraph(compiled, moving=len(inputs) - self._fixed)
         return outputs

@@ -5,6 +5,7 @@ import contextlib
 import pytest
 import torch
 
+from cellnet import _torch_private
 from cellnet.communication import _communicator, _world
 from cellnet.compiler import _cuda_graph
 
@@ -28,8 +29,10 @@ class Recording:
 @contextlib.contextmanager
 def capture(graph, capture_error_mode):
     Recording.active = graph
-    yield
-    Recording.active = None
+    try:
+        yield
+    finally:
+        Recording.active = None
 
 
 def accumulate(x, total):
@@ -70,3 +73,29 @@ def test_graphs_are_freed_before_the_process_group():
     for action in _world.before_release:
         action()
     assert recording.kernels is None
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x: x.sum() * torch.rand((), device=x.device), True),
+        (lambda x: x.sum() * torch.rand(()), False),
+        (lambda x: x.index_put([x > 0], x.sum()), False),
+    ],
+    ids=["on the device", "a draw on the CPU", "a mask as an index"],
+)
+def test_only_a_graph_that_needs_no_host_is_captured(function, expected):
+    module = _torch_private.trace_on_fake_tensors(function, [torch.ones(3, device="meta")], lambda *call: None)
+    assert _cuda_graph.suits(module) == expected
+
+
+def test_a_failed_capture_names_the_way_out():
+    def runner(x):
+        if Recording.active:
+            raise RuntimeError("operation not permitted when stream is capturing")
+        return [x]
+
+    graph = _cuda_graph.CudaGraph(runner, moving=1)
+    graph(torch.ones(()))
+    with pytest.raises(RuntimeError, match="CELLNET_CUDA_GRAPH=0"):
+        graph(torch.ones(()))

@@ -159,3 +159,10 @@ def test_inductors_code_comes_as_text_and_a_source_builds_with_its_flags():
     assert "cpp_pybinding" in written[0] and "def call(" in written[0]
     source = 'extern "C" __attribute__((visibility("default"))) int answer() { return 42; }'
     assert _kernels.load_library(_torch_private.built_with_inductors_flags(source)).answer() == 42
+
+
+def test_a_backward_pass_stays_on_the_callers_thread():
+    x, threaded = torch.ones((), requires_grad=True), []
+    x.register_hook(lambda _: threaded.append(torch.autograd.is_multithreading_enabled()))
+    _torch_private.gradients([x * 2], [x], [torch.ones(())], False, False)
+    assert threaded == [False]
