@@ -1,6 +1,6 @@
 """Snapshots on disk. Each is a folder, in which every replica set has a manifest and a file for each of its ranks.
 
-A manifest is written last, so a set's part exists only once all of it is safe. docs/snapshots.md has the format.
+A manifest is written last, so a set's part exists only once all of it is safe. docs/formats.md has the format.
 """
 
 import contextlib
