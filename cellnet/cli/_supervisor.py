@@ -2,10 +2,12 @@
 
 import contextlib
 import ctypes
+import re
 import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -45,11 +47,21 @@ def supervise(arguments: Sequence[str], environment: Mapping[str, str], restarts
 
 def _ask_to_stop(launcher: psutil.Process, forwards: bool, insists: bool) -> None:
     ranks = launcher.children()
-    if insists or not ranks:
+    # A program with no Snapshot would die of SIGUSR1, past its own handler of SIGTERM.
+    if insists or not any(map(_catches_sigusr1, launcher.children(recursive=True))):
         launcher.terminate()
         return
     for process in [launcher] if forwards else ranks:
         process.send_signal(signal.SIGUSR1)
+
+
+def _catches_sigusr1(process: psutil.Process) -> bool:
+    """Only Linux tells. Elsewhere it is taken for granted."""
+    try:
+        caught = re.search(r"SigCgt:\s*(\w+)", Path(f"/proc/{process.pid}/status").read_text(errors="replace"))
+    except OSError:
+        return sys.platform != "linux"
+    return caught is None or bool(int(caught[1], 16) >> (signal.SIGUSR1 - 1) & 1)
 
 
 def _end_with_parent() -> None:

@@ -38,7 +38,7 @@ class Watchdog:
         # Time is counted in this thread's own beats, so a job that was suspended as a whole goes on.
         self._silence = dict.fromkeys(peers, 0.0)
         self._wait: _world.Wait | None = None
-        self._waited = 0.0
+        self._waited, self._number = 0.0, 0
         self._building: set[int] = set()
         #: The ranks that have found the job stuck, and where each rank was then.
         self._stuck: set[int] = set()
@@ -105,8 +105,10 @@ class Watchdog:
         wait = _world.waiting
         building = _world.building and wait is None
         self._send({"rank": self._rank, "building": building or (self._rank == 0 and bool(self._building))})
-        if wait is not self._wait:
-            self._wait, self._waited = wait, 0.0
+        # Each replay of a CUDA graph waits with the same object.
+        number = _world.begun[wait.key] if wait else 0
+        if wait is not self._wait or number != self._number:
+            self._wait, self._waited, self._number = wait, 0.0, number
         elif wait is not None and not self._building:
             self._waited += self._beat
         if self._waited >= self._limit:

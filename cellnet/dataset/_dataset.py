@@ -239,6 +239,9 @@ class Source(Dataset):
 class _Iterator:
     """Ends after each epoch, and then goes on with the next."""
 
+    #: The passes that loops have begun over random data, which a `Snapshot` must know of.
+    random_passes = 0
+
     def __init__(self, stage: Stage, epochs: int, numpy: bool, named: bool) -> None:
         self._stage, self._named = stage, named
         self._epochs = math.inf if epochs == -1 else _checks.integer("An iterator", "num_epochs", epochs)
@@ -259,6 +262,7 @@ class _Iterator:
             self._rows = self._load(self._stage, self._stage.epoch(facts.origin.passes))
             self._begun += 1
             facts.origin.passes += 1
+            _Iterator.random_passes += bool(facts.shuffled or facts.draws or facts.shuffles > 1)
         try:
             row = next(self._rows)
         except StopIteration:

@@ -22,6 +22,8 @@ class Position:
     #: Passes over the data that are over, and batches taken from this one. With a sink size a pass is no epoch.
     data_pass: int = 0
     batch: int = 0
+    #: The calls of `Snapshot.batches` that are over in this epoch.
+    loops: int = 0
     #: What earlier jobs with other shards or batches took from this pass: their shards, and the samples of each.
     taken: list[tuple[int, int]] = field(default_factory=list)
     #: A callback has ended the run.
@@ -30,6 +32,12 @@ class Position:
     def rest_of(self, feed: Feed) -> Feed:
         """The feed in which `batch` counts."""
         return (_rest.without(feed, self.data_pass, self.taken) if self.taken else None) or feed
+
+    def end_epoch(self) -> None:
+        self.epoch, self.step, self.loops = self.epoch + 1, 0, 0
+
+    def end_batch(self) -> None:
+        self.batch, self.step, self.steps = self.batch + 1, self.step + 1, self.steps + 1
 
     def end_pass(self) -> None:
         self.data_pass, self.batch, self.taken = self.data_pass + 1, 0, []

@@ -47,6 +47,8 @@ class Training:
         with contextlib.closing(self._endless()) as stream:
             while position.epoch < self._last_epoch and not position.stopped and self._epoch(stream):
                 pass
+        if self._snapshot:
+            self._snapshot._ending = self._snapshot._wanted = None
         self._hooks.end(self._context)
         # Any rank may now read what another's callbacks wrote.
         self._team.any(False)
@@ -57,17 +59,21 @@ class Training:
         params.cur_epoch_num, params.cur_step_num = position.epoch + 1, position.steps
         # The callbacks are told that a resumed epoch begins, but the state has the effects of that already.
         undo = snapshot._undoing() if snapshot and position.step else None
+        if snapshot:
+            snapshot._ending = lambda position: None  # A step is counted when it begins.
         self._hooks.epoch_begin(self._context)
         if undo:
             undo()
         batches = itertools.islice(stream, self._sink_size - position.step) if self._sink_size else self._pass()
         is_whole = self._steps(batches)
         params.batch_num = params.batch_num or position.step
+        if snapshot:
+            snapshot._ending = Position.end_epoch
         self._validate()
         self._hooks.epoch_end(self._context)
         params.pop("metrics", None)
         params.pop("eval_results", None)
-        position.epoch, position.step = position.epoch + 1, 0
+        position.end_epoch()
         stops = self._team.any(self._context.get_stop_requested())
         if stops:
             self._settle_stop()
@@ -96,7 +102,7 @@ class Training:
                 context.request_stop()
                 # The next run goes on from here, unless the loss is NaN.
                 if snapshot and not team.any(context._reason is not None):
-                    snapshot.save()
+                    snapshot._take()
                 return False
             if snapshot:
                 snapshot._after_step()
@@ -197,20 +203,21 @@ class Training:
 
 
 class _Outputs:
-    """What the last step returned, which callbacks read at the end of an epoch that has no step left."""
+    """What callbacks read of the steps before: the last one's outputs, and the length of data that tells none."""
 
     def __init__(self, params: Any) -> None:
         self._params = params
 
     def state_dict(self) -> dict[str, Any]:
+        state = {"batch_num": self._params.batch_num}
         try:
             values.encode(self._params["net_outputs"], "", {})
         except (KeyError, values.NotPlain):
-            return {}
-        return {"net_outputs": self._params.net_outputs}
+            return state
+        return state | {"net_outputs": self._params.net_outputs}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._params.update(state)
+        self._params.update(state, batch_num=self._params.batch_num or state.get("batch_num"))
 
 
 def wrong_columns(batch: Batch) -> ValueError:

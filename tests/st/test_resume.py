@@ -139,6 +139,23 @@ def test_sigusr1_to_mpirun_saves_and_another_number_of_ranks_resumes(launcher, t
     assert json.loads((tmp_path / "log").read_text())[-1]["iteration"] == 11 + 9 + 2 * 16
 
 
+def test_ctrl_c_reaches_a_program_without_a_snapshot_as_sigterm(launcher, tmp_path):
+    program = "import signal; signal.signal(signal.SIGTERM, lambda *_: open('cleaned', 'w')); "
+    program += "open('ready', 'w'); signal.pause()"
+    command = [*jobs.CELLNET, "run", "--launcher", launcher, "--max-restarts", "1", sys.executable, "-c"]
+    process = subprocess.Popen([*command, program], cwd=tmp_path)
+    try:
+        deadline = time.monotonic() + 100
+        while not (tmp_path / "ready").exists():
+            assert process.poll() is None and time.monotonic() < deadline
+            time.sleep(0.05)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) != 0
+    finally:
+        jobs._end(process)
+    assert (tmp_path / "cleaned").exists()
+
+
 def hosts(*arguments):
     """The commands of two torchrun launchers with a rank each."""
     with socket.create_server(("127.0.0.1", 0)) as probe:

@@ -304,3 +304,121 @@ def test_a_newer_version_is_an_error_and_is_not_overwritten(tmp_path, monkeypatc
         snapshot.save()
     with pytest.raises(ValueError, match="version 2 of the format"):
         Snapshot(tmp_path).resume()
+
+
+class Noisy(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("level", torch.zeros(1), persistent=False)
+
+    def forward(self, x):
+        self.level.add_(0.1)
+        return x + self.level
+
+
+class Forgetful(nn.Cell):
+    """Its state is in no Parameter that it lists."""
+
+    def __init__(self):
+        super().__init__()
+        self.dense, self.noisy, self.scale = nn.Dense(1, 1), Noisy(), 1.0
+        self.mean, self.sums = ops.zeros(1), [Parameter([0.0])]
+
+    def construct(self, x):
+        self.mean[...] = 0.5 * self.mean + x.mean()
+        self.sums[0].set_data(self.sums[0] + 0.1 * x.mean())
+        return self.dense(self.noisy(x * self.scale + self.mean + self.sums[0]))
+
+
+class Annealer(Callback):
+    def __init__(self, net, snapshot):
+        self.net, self.is_first, self.seen = net, False, collections.defaultdict(list)
+        self.save = snapshot.save
+
+    def on_train_epoch_begin(self, run_context):
+        self.net.scale, self.is_first = self.net.scale / 2, True
+
+    def on_train_step_end(self, run_context):
+        params = run_context.original_args()
+        self.seen[params.cur_step_num].append((self.is_first, params.batch_num, params.net_outputs.item()))
+        self.is_first = False
+
+    def on_train_epoch_end(self, run_context):
+        self.save()
+
+
+@pytest.mark.filterwarnings("ignore::cellnet.CellnetWarning")
+@pytest.mark.parametrize("crash", [4, 5])
+def test_plain_attributes_are_kept_and_a_callback_may_save(crash, tmp_path, each_mode):
+    def run(directory, *more):
+        cellnet.set_seed(0)
+        net, snapshot = Forgetful(), Snapshot(directory, steps=2)
+        shared, annealer = net.mean, Annealer(net, snapshot)
+        data = dataset.GeneratorDataset(lambda: ((np.float32([n]),) * 2 for n in range(3)), ["x", "y"]).batch(1)
+        Model(net, nn.MSELoss(), nn.SGD(net.trainable_params(), 0.01)).train(3, data, [snapshot, annealer, *more])
+        return annealer.seen, shared.item()
+
+    with pytest.raises(KeyError):
+        run(tmp_path, Crash(crash))
+    assert run(tmp_path) == run(tmp_path / "whole")
+
+
+def test_a_jit_function_brings_the_cells_that_it_uses(tmp_path):
+    def run(directory, steps):
+        cellnet.set_seed(0)
+        net = nn.Dense(1, 1)
+        optimizer = nn.Adam(net.trainable_params(), 0.1)
+        gradients = ops.value_and_grad(lambda x: net(x).square().sum(), None, optimizer.parameters)
+        step = cellnet.jit(lambda x: optimizer(gradients(x)[1]))
+        with Snapshot(directory, steps=1) as snapshot:
+            snapshot.resume(step=step)
+            for _ in range(snapshot.step, steps):
+                step(Tensor([[1.0]]))
+                snapshot.advance()
+        return net.weight.item()
+
+    assert run(tmp_path, 2) != run(tmp_path, 4) == run(tmp_path / "whole", 4)
+
+
+@pytest.mark.parametrize("leave", [KeyError, SystemExit])
+@pytest.mark.parametrize("save_at", [2, 5, 6, 7, 11])
+def test_save_anywhere_in_a_loop_with_two_passes_an_epoch(save_at, leave, tmp_path):
+    def run(directory, save_at=-9):
+        seen = []
+
+        def note(value):
+            seen.append(value)
+            if len(seen) == save_at:
+                snapshot.save()
+            if len(seen) == save_at + 2 * (leave is KeyError):
+                raise leave
+
+        with Snapshot(directory, steps=99) as snapshot:
+            snapshot.resume(seen=seen)
+            for _ in snapshot.epochs(2):
+                for data in [1, 2, 3], [4, 5, 6]:
+                    for (number,) in snapshot.batches(data):
+                        note(number.item())
+                note("end")
+        return seen
+
+    with pytest.raises(leave):
+        run(tmp_path, save_at)
+    assert len(saved := list(tmp_path.glob("snapshot-*"))) == 1, saved
+    assert run(tmp_path) == [1, 2, 3, 4, 5, 6, "end"] * 2
+
+
+def test_a_dataset_that_the_loop_reads_itself_is_kept_if_named_and_otherwise_warned_of(tmp_path):
+    def run(directory, epochs, named=True):
+        cellnet.set_seed(0)
+        data, seen = dataset.NumpySlicesDataset(np.arange(9), shuffle=True), []
+        with Snapshot(directory) as snapshot:
+            snapshot.resume(seen=seen, **{"data": data} if named else {})
+            for _ in snapshot.epochs(epochs):
+                seen += [number.item() for (number,) in data]
+        return seen
+
+    run(tmp_path, 1)
+    assert run(tmp_path, 2) == run(tmp_path / "whole", 2)
+    with pytest.warns(CellnetWarning, match="name the dataset in resume"):
+        run(tmp_path / "unnamed", 1, named=False)

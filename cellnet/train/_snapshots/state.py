@@ -15,10 +15,11 @@ from cellnet import context
 from cellnet.common import Parameter, Tensor
 from cellnet.common.tensor import _wrap
 from cellnet.compiler._jit import CACHES, reserve, variants
+from cellnet.dataset._dataset import Dataset
 from cellnet.nn import Cell, TrainOneStepCell
 from cellnet.nn.optim._settings import ListedRate
 from cellnet.ops.function import random_func
-from cellnet.train._snapshots import values
+from cellnet.train._snapshots import hidden, values
 from cellnet.train._snapshots.values import NotPlain, Tensors
 from cellnet.train._stored import checksum
 from cellnet.train.callback._callback import Callback
@@ -27,6 +28,7 @@ from cellnet.train.metrics import Metric
 Action = Callable[[], Any]
 
 _NAMED_DIFFERENCES = 3
+_ARRAYS = (Tensor, torch.Tensor, np.ndarray)
 
 
 @dataclass
@@ -45,21 +47,21 @@ class Keeper:
     """The state of `objects`, by their names. Those in `optional` may be new, or have been left out."""
 
     def __init__(self, objects: dict[str, Any], optional: dict[str, Any]) -> None:
-        self._objects, self._optional = objects, optional
-        # A callback's settings are today's. Only what it changes from now on is its state.
-        self._settings = {
-            (id(callback), name): _digest(value)
-            for callback in (objects | optional).values()
-            if isinstance(callback, Callback)
-            for name, value in vars(callback).items()
-        }
+        self._objects, self._optional = objects, dict(optional)
+        for name, value in objects.items():
+            for place, leaf in _leaves(value, name):
+                self._optional |= hidden.used_by(leaf, place)
+        # The settings of a callback or a Cell are today's. Only what changes from now on is its state.
+        self._settings: dict[tuple[int, str], tuple[Any, str | None]] = {}
+        self._note_settings(objects | self._optional, set())
+        self._with_settings = False
         self._seen: set[int] = set()
         self._tensors: Tensors = {}
 
     def check(self) -> None:
         """Raise now what would otherwise be raised by the first snapshot."""
         for name, value in self._objects.items():
-            if not (_is_object(value) or isinstance(value, dict | list | Tensor | torch.Tensor | np.ndarray)):
+            if not (_is_object(value) or isinstance(value, (dict, list, *_ARRAYS))):
                 raise TypeError(
                     f"Snapshot: {name} is a {type(value).__name__}, which cannot be restored in place. Put a number in "
                     "a dict, or give your class state_dict and load_state_dict methods."
@@ -67,12 +69,16 @@ class Keeper:
 
     def start_steps(self) -> None:
         """Let the train steps give all ranks rank 0's Parameters now. Their first call would undo a restore."""
-        for step in dict.fromkeys(_train_steps(self._objects)):
-            if step._parallelism is None:
-                step._start()
+        for _, leaf in _leaves(self._objects | self._optional, ""):
+            for _, cell in list(leaf.cells_and_names()) if isinstance(leaf, Cell) else ():
+                if isinstance(cell, TrainOneStepCell) and cell._parallelism is None:
+                    cell._start()
 
-    def capture(self) -> State:
-        self._seen, self._tensors = set(), {}
+    def keeps_a_dataset(self) -> bool:
+        return any(isinstance(leaf, Dataset) for _, leaf in _leaves(self._objects, ""))
+
+    def capture(self, with_settings: bool = False) -> State:
+        self._seen, self._tensors, self._with_settings = set(), {}, with_settings
         try:
             objects = {name: self._capture(value, name) for name, value in (self._objects | self._optional).items()}
         except NotPlain as error:
@@ -95,12 +101,24 @@ class Keeper:
         self._tensors = {}
         return actions
 
+    def _note_settings(self, value: Any, seen: set[int]) -> None:
+        for _, leaf in _leaves(value, ""):
+            owners = [(leaf, _members(leaf))] if isinstance(leaf, Callback) else _attributes(leaf, seen).values()
+            for owner, members in owners:
+                self._settings |= {(id(owner), name): (member, _digest(member)) for name, member in members.items()}
+                self._note_settings({name: m for name, m in members.items() if not _holds_callback(m)}, seen)
+
     def _capture(self, value: Any, path: str) -> dict[str, Any]:
         if isinstance(value, Cell | Parameter) or CACHES in getattr(value, "__dict__", ()):
             parameters = self._parameters(value)
             self._tensors |= {f"{path}/{name}": values.copy(p._storage) for name, p in parameters.items()}
             trained = {name: parameter.requires_grad for name, parameter in parameters.items()}
-            return {"parameters": trained, "traces": variants(value)}
+            changed = {
+                place: dict(self._capture_members(owner, members, f"{path}/attributes/{place}"))
+                for place, (owner, members) in _attributes(value, self._seen).items()
+            }
+            attributes = {place: members for place, members in changed.items() if members}
+            return {"parameters": trained, "traces": variants(value), "attributes": attributes}
         if access := _access(value):
             return {"state": values.encode(access[0](), path, self._tensors)}
         if members := _members(value):
@@ -109,13 +127,19 @@ class Keeper:
 
     def _capture_members(self, owner: Any, members: dict[str, Any], path: str) -> Iterator[tuple[str, Any]]:
         for name, member in members.items():
-            if (before := self._settings.get((id(owner), name))) is not None and before == _digest(member):
+            first, digest = self._settings.get((id(owner), name), (None, None))
+            if not self._with_settings and digest is not None and digest == _digest(member):
                 continue
+            seen = set(self._seen) if isinstance(member, dict | list | tuple) else self._seen
             try:
-                yield name, self._capture(member, f"{path}/{name}")
+                saved = self._capture(member, f"{path}/{name}")
             except NotPlain:
                 if isinstance(owner, dict | list | tuple):
                     raise
+                self._seen = seen
+            else:
+                # Whoever shares a tensor that was changed in place must get its values too.
+                yield name, saved | {"in_place": True} if member is first and isinstance(member, _ARRAYS) else saved
 
     def _plan(self, value: Any, saved: dict[str, Any], path: str) -> Iterator[Action]:
         if "parameters" in saved:
@@ -125,14 +149,21 @@ class Keeper:
                 raise Mismatch(f"its {path} is no {type(value).__name__}")
             yield functools.partial(access[1], values.decode(saved["state"], self._tensors))
         elif "members" in saved:
-            members = _members(value)
-            for name, member in saved["members"].items():
-                if "value" not in member:
-                    yield from self._plan(members[name], member, f"{path}/{name}") if name in members else ()
-                else:
-                    yield functools.partial(_assign, value, name, values.decode(member["value"], self._tensors))
+            yield from self._plan_members(value, _members(value), saved["members"], path)
         else:
             yield _overwriting(value, values.decode(saved["value"], self._tensors), path)
+
+    def _plan_members(self, owner: Any, members: dict[str, Any], saved: dict[str, Any], path: str) -> Iterator[Action]:
+        for name, member in saved.items():
+            if "value" not in member:
+                yield from self._plan(members[name], member, f"{path}/{name}") if name in members else ()
+                continue
+            value = values.decode(member["value"], self._tensors)
+            if member.get("in_place") and _is_like(members.get(name), value):
+                yield _overwriting(members[name], value, path)
+                yield functools.partial(setattr, owner, name, members[name])
+            else:
+                yield functools.partial(_assign, owner, name, value)
 
     def _plan_parameters(self, value: Any, saved: dict[str, Any], path: str) -> Iterator[Action]:
         parameters = self._parameters(value)
@@ -163,6 +194,9 @@ class Keeper:
             yield functools.partial(setattr, parameter, "requires_grad", saved["parameters"][name])
         if saved["traces"]:
             yield functools.partial(reserve, value, saved["traces"])
+        for place, (owner, members) in _attributes(value, self._seen).items():
+            changed = saved.get("attributes", {}).get(place, {})
+            yield from self._plan_members(owner, members, changed, f"{path}/attributes/{place}")
 
     def _parameters(self, value: Any) -> dict[str, Parameter]:
         """Those that no earlier object has, by their names or, where those repeat, by their paths."""
@@ -175,12 +209,21 @@ class Keeper:
         return {p.name if counts[p.name] == 1 else f"{p.name} at {path}": p for path, p in new}
 
 
-def _train_steps(value: Any) -> Iterator[TrainOneStepCell]:
-    if isinstance(value, Cell):
-        yield from (cell for _, cell in value.cells_and_names() if isinstance(cell, TrainOneStepCell))
-    elif isinstance(value, dict | list | tuple):
-        for member in _members(value).values():
-            yield from _train_steps(member)
+def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    """The objects in nested dicts and lists, with their paths."""
+    if isinstance(value, dict | list | tuple):
+        for name, member in _members(value).items():
+            yield from _leaves(member, f"{path}/{name}")
+    else:
+        yield path, value
+
+
+def _attributes(value: Any, seen: set[int]) -> dict[str, tuple[Any, dict[str, Any]]]:
+    """`hidden.attributes` of each Cell in `value` that is not in `seen` yet, by its path."""
+    cells = value.cells_and_names() if isinstance(value, Cell) else ()
+    new = {place: cell for place, cell in cells if id(cell) not in seen}
+    seen.update(map(id, new.values()))
+    return {place: hidden.attributes(cell) for place, cell in new.items()}
 
 
 def _is_object(value: Any) -> bool:
@@ -197,6 +240,9 @@ def _access(value: Any) -> tuple[Callable[[], Any], Callable[[Any], Any]] | None
     """The functions that get and set the state of `value`."""
     if isinstance(value, np.random.Generator):
         return lambda: value.bit_generator.state, functools.partial(setattr, value.bit_generator, "state")
+    if isinstance(value, Dataset):
+        origin = vars(value._stage.facts.origin)
+        return origin.copy, origin.update
     for getter, setter in ("state_dict", "load_state_dict"), ("get_state", "set_state"), ("getstate", "setstate"):
         if hasattr(type(value), getter) and hasattr(type(value), setter):
             return getattr(value, getter), getattr(value, setter)
@@ -225,8 +271,10 @@ def _assign(owner: Any, name: str, value: Any) -> None:
         owner[int(name) : int(name) + 1] = [value]
     elif not isinstance(owner, tuple):
         current = vars(owner).get(name)
-        # The program may hold the list that it gave to its callback.
-        if type(current) in (dict, list) and type(value) is type(current):
+        if current is not None and _digest(current) == _digest(value):
+            return
+        # The program may hold the list that it gave to its callback, and a dict may be a defaultdict.
+        if any(isinstance(current, kind) and isinstance(value, kind) for kind in (dict, list)):
             _overwriting(current, value, name)()
         else:
             setattr(owner, name, value)
@@ -237,9 +285,20 @@ def _overwriting(target: Any, value: Any, path: str) -> Action:
         return lambda: (target.clear(), target.update(value))  # type: ignore[func-returns-value]
     if isinstance(target, list) and isinstance(value, list):
         return functools.partial(target.__setitem__, slice(None), value)
-    if type(target) is not type(value) or target.shape != value.shape:
+    if not _is_like(target, value):
         raise Mismatch(f"its {path} has another type or shape")
-    return functools.partial(target.__setitem__, ..., value)
+
+    @torch.no_grad()
+    def overwrite() -> None:
+        # One that is the same may be read-only.
+        if _digest(target) != _digest(value):
+            target[...] = value
+
+    return overwrite
+
+
+def _is_like(target: Any, value: Any) -> bool:
+    return type(target) is type(value) and target.shape == value.shape
 
 
 def _digest(value: Any) -> str | None:

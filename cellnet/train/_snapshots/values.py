@@ -40,7 +40,7 @@ def encode(value: Any, path: str, tensors: Tensors) -> Any:
             return {"number": value.item(), "dtype": value.dtype.name}
         tensors[path] = torch.from_numpy(np.array(value, value.dtype.newbyteorder("="), order="C"))
         return {"array": path}
-    if isinstance(value, Tensor | torch.Tensor) and not isinstance(value, Parameter):
+    if isinstance(value, Tensor | torch.Tensor) and not isinstance(value, Parameter | torch.nn.Parameter):
         data = value._data if isinstance(value, Tensor) else value
         tensors[path] = copy(data)
         return {"Tensor" if isinstance(value, Tensor) else "torch": path, "cpu": data.is_cpu}

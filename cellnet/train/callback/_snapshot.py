@@ -12,6 +12,7 @@ from cellnet import _checks, _messages, _signals
 from cellnet.common import Tensor
 from cellnet.communication import _world
 from cellnet.dataset import _rest
+from cellnet.dataset._dataset import _Iterator
 from cellnet.dataset._feed import Feed, feed
 from cellnet.train._position import Position
 from cellnet.train._snapshots import exchange
@@ -69,6 +70,12 @@ class Snapshot(Callback):
         #: The seed and the layout of the data in the snapshot, until a feed has taken them over.
         self._data: dict[str, Any] | None = None
         self._undo: Callable[[], None] | None = None
+        #: While a step or an epoch is under way: what its end does to the position.
+        self._ending: Callable[[Position], None] | None = None
+        #: Where the snapshot belongs that `save` has put off until then.
+        self._wanted: Position | None = None
+        #: The calls of `batches` that this process has made in this epoch.
+        self._loops = 0
 
     @property
     def step(self) -> int:
@@ -84,8 +91,9 @@ class Snapshot(Callback):
         """Name what your loop's state is, and restore it in place from the newest snapshot. Returns if there was one.
 
         An object is a Cell, such as the train step with its optimizer; a Parameter, Tensor or array; a Metric; a random
-        generator; a `jit` function; anything with ``state_dict`` and ``load_state_dict``; or a dict or list of those
-        and of plain data. The global random streams are always kept.
+        generator; a `jit` function, with the Cells that it uses; a Dataset that you iterate yourself; anything with
+        ``state_dict`` and ``load_state_dict``; or a dict or list of those and of plain data. The global random streams
+        are always kept.
         """
         return self._resume(Keeper(objects, {}), Position())
 
@@ -94,8 +102,14 @@ class Snapshot(Callback):
         position = self._resumed_position()
         while position.epoch < count:
             self._undo = self._undoing() if position.step else None
-            yield position.epoch
-            position.epoch, position.step = position.epoch + 1, 0
+            self._loops, self._ending = 0, _end_of_begun_epoch
+            try:
+                yield position.epoch
+            finally:
+                self._ending = None
+            if self._feed is None and not self._keeper.keeps_a_dataset():
+                self._warn_of_own_passes("Loop over snapshot.batches(dataset), or name the dataset in resume.")
+            position.end_epoch()
             self._after_epoch(last=position.epoch == count)
 
     def batches(self, dataset: Any) -> Iterator[tuple[Tensor, ...]]:
@@ -105,34 +119,43 @@ class Snapshot(Callback):
         snapshot has its effect already.
         """
         position = self._resumed_position()
+        self._loops += 1
+        # The snapshot was taken in a later loop of this epoch.
+        if self._ending is _end_of_begun_epoch and self._loops <= position.loops:
+            return
         if dataset is not self._source:
             self._source = dataset
             self._use(feed(dataset))
         assert self._feed is not None
         if self._undo:
             self._undo()
-        self._undo = None
+        self._undo, outer, self._ending = None, self._ending, Position.end_batch
         try:
             for batch in position.rest_of(self._feed).epoch(position.data_pass, position.batch):
                 yield batch
-                position.batch, position.step, position.steps = position.batch + 1, position.step + 1, self.step + 1
+                position.end_batch()
                 self._after_step()
-        except GeneratorExit:  # The loop has left this pass with a break.
+        finally:  # A break ends the pass too.
+            self._ending = outer
             position.end_pass()
-            raise
-        position.end_pass()
+            position.loops += 1
 
     def advance(self) -> None:
         """Count a step of a loop that does not use `batches`. It saves if that is due, and exits after a signal."""
         position = self._resumed_position()
         position.step, position.steps = position.step + 1, position.steps + 1
+        if self._feed is None:
+            self._warn_of_own_passes("Loop over snapshot.batches(dataset), and leave advance out.")
         self._after_step(vote=True)
 
     def save(self) -> None:
-        """Take a snapshot now, between two steps. It is written in the background."""
-        self._resumed_position()
-        self._store.save(self._capture, self._position)
-        self._saved = dataclasses.replace(self._position)
+        """Take a snapshot: in a callback or the body of `epochs` or `batches`, when that step or epoch ends."""
+        position = self._resumed_position()
+        if self._ending is None:
+            self._take()
+        else:
+            self._wanted = dataclasses.replace(position)
+            self._ending(self._wanted)
 
     def close(self) -> None:
         """Wait until the last snapshot is safe, and free the folder. The end of a ``with`` block does this."""
@@ -142,15 +165,34 @@ class Snapshot(Callback):
         if self._open is not None:
             with self._open:
                 self._open = None
-                if not (error and error[0]):
+                kind = error[0] if error else None
+                # The program has left its loop after a call of save.
+                leaves = self._wanted is not None and kind in (None, SystemExit)
+                if leaves:
+                    vars(self._position).update(vars(self._wanted))
+                    self._take()
+                if leaves or kind is None:
                     self._store.settle()
+
+    def _take(self) -> None:
+        self._wanted = None
+        self._store.save(self._capture, self._position)
+        self._saved = dataclasses.replace(self._position)
+
+    def _warn_of_own_passes(self, advice: str) -> None:
+        if _Iterator.random_passes != self._random_passes and self._team.rank == 0:
+            self._random_passes = _Iterator.random_passes
+            _messages.warn_once(
+                f"A resumed run would get other batches from the dataset that this loop reads. {advice}"
+            )
 
     def _resume(self, keeper: Keeper, position: Position) -> bool:
         if self._open is not None:
             raise RuntimeError("This Snapshot has been resumed already. Name all of the state in one call of resume.")
         keeper.check()
         self._keeper, self._position, self._team = keeper, position, Team.of_job()
-        self._feed = self._source = self._data = self._undo = None
+        self._feed = self._source = self._data = self._undo = self._ending = self._wanted = None
+        self._random_passes = _Iterator.random_passes
         self._open = contextlib.ExitStack()
         try:
             self._open.enter_context(_signals.noting())
@@ -193,6 +235,8 @@ class Snapshot(Callback):
         if self._team.any(not self._position.fit(before["layout"], data)):
             self._position.taken, self._position.batch = [], 0
             self._say("the training data has changed, or is dealt out by your own code, so this epoch's starts over.")
+        elif before["layout"].get("batch_size") != _rest.layout(data).get("batch_size"):
+            self._say("the batch size has changed, so the bits will differ.")
 
     def _capture(self) -> State:
         state = self._keeper.capture()
@@ -202,7 +246,7 @@ class Snapshot(Callback):
 
     def _undoing(self) -> Callable[[], None]:
         """A function that brings the state back to what it is now."""
-        actions = self._keeper.plan(self._keeper.capture())
+        actions = self._keeper.plan(self._keeper.capture(with_settings=True))
 
         def undo() -> None:
             for action in actions:
@@ -211,17 +255,17 @@ class Snapshot(Callback):
         return undo
 
     def _is_due(self) -> bool:
-        return self._steps is not None and self._position.steps % self._steps == 0
+        return self._wanted is not None or (self._steps is not None and self._position.steps % self._steps == 0)
 
     def _after_step(self, vote: bool = False) -> None:
         if self._is_due():
-            self.save()
+            self._take()
         if vote or self._position.steps % self._team.steps_between_votes == 0:
             self._vote()
 
     def _after_epoch(self, last: bool) -> None:
-        if last or self._steps is None:
-            self.save()
+        if last or self._steps is None or self._wanted:
+            self._take()
         if not last:
             self._vote()
 
@@ -229,9 +273,11 @@ class Snapshot(Callback):
         """Exit if any rank has had a signal, and raise if any has failed to write."""
         own = signal.NSIG if self._store.has_failed() else _signals.received
         if number := self._team.group.vote(own, "a snapshot's vote") if self._team.group else own:
-            if self._saved != self._position:
-                self.save()
-            self._store.settle()
+            # This save may take longer than CELLNET_TIMEOUT, as a compile may.
+            with _world.compiling():
+                if self._saved != self._position:
+                    self._take()
+                self._store.settle()
             self._say(f"{signal.Signals(number).name}: saved after step {self.step}. The same command resumes the job.")
             raise SystemExit(0)
 
@@ -243,3 +289,8 @@ class Snapshot(Callback):
     def _say(self, message: str) -> None:
         if self._team.rank == 0:
             _messages.report(message)
+
+
+def _end_of_begun_epoch(position: Position) -> None:
+    if position.step:
+        position.end_epoch()
