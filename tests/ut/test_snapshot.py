@@ -422,3 +422,14 @@ def test_a_dataset_that_the_loop_reads_itself_is_kept_if_named_and_otherwise_war
     assert run(tmp_path, 2) == run(tmp_path / "whole", 2)
     with pytest.warns(CellnetWarning, match="name the dataset in resume"):
         run(tmp_path / "unnamed", 1, named=False)
+
+
+def test_a_loop_before_the_epochs_or_one_that_was_left_takes_no_pass_from_a_later_epoch(tmp_path):
+    with Snapshot(tmp_path) as snapshot:
+        snapshot.resume()
+        seen = [number.item() for (number,) in snapshot.batches([0])]
+        for _ in snapshot.epochs(2):
+            held = snapshot.batches([1, 2])
+            seen.append(next(held)[0].item())
+        held.close()
+    assert seen == [0, 1, 1]

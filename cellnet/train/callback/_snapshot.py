@@ -129,7 +129,8 @@ class Snapshot(Callback):
         assert self._feed is not None
         if self._undo:
             self._undo()
-        self._undo, outer, self._ending = None, self._ending, Position.end_batch
+        epoch, outer = position.epoch, self._ending
+        self._undo, self._ending = None, Position.end_batch
         try:
             for batch in position.rest_of(self._feed).epoch(position.data_pass, position.batch):
                 yield batch
@@ -138,7 +139,8 @@ class Snapshot(Callback):
         finally:  # A break ends the pass too.
             self._ending = outer
             position.end_pass()
-            position.loops += 1
+            # A loop that was left, but that a variable holds, may get here only in the next epoch.
+            position.loops += outer is _end_of_begun_epoch and position.epoch == epoch
 
     def advance(self) -> None:
         """Count a step of a loop that does not use `batches`. It saves if that is due, and exits after a signal."""
