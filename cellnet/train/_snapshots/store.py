@@ -61,7 +61,7 @@ class Store:
                 raise FileNotFoundError(f"There is no usable snapshot in {origin}. Check the path, or start anew.")
             self._good = numbers
         elif numbers:
-            together(team, lambda: self._writes and folder.set_aside(self._directory))
+            together(team, lambda: folder.set_aside(self._directory) if self._writes else None)
         return found
 
     def save(self, capture: Callable[[], State], position: Position) -> None:

@@ -76,6 +76,8 @@ class Snapshot(Callback):
         self._wanted: Position | None = None
         #: The calls of `batches` that this process has made in this epoch.
         self._loops = 0
+        self._random_passes = 0
+        self._store: Store
 
     @property
     def step(self) -> int:
