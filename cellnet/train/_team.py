@@ -29,7 +29,8 @@ class Team:
     @classmethod
     def of_step(cls, step: nn.Cell) -> "Team":
         """The ranks that wait for each other in the train step `step`."""
-        if context._parallel.parallel_mode == context.ParallelMode.DATA_PARALLEL:
+        is_local = any(isinstance(cell, nn.Optimizer) and cell.is_local for _, cell in step.cells_and_names())
+        if context._parallel.parallel_mode == context.ParallelMode.DATA_PARALLEL and not is_local:
             return cls.of_job()
         for _, cell in step.cells_and_names():
             # The second is the mark of `parallel.create_multi_node_optimizer`.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cellnet import _checks
-from cellnet.common import Parameter, ParameterTuple, Tensor
+from cellnet.common import Parameter, ParameterTuple, Tensor, Type, float32
 from cellnet.common.tensor import _unwrap, _wrap
 from cellnet.nn.cell import Cell
 from cellnet.nn.learning_rate_schedule import LearningRateSchedule
@@ -35,26 +35,29 @@ class ListedRate(LearningRateSchedule):
         return _wrap(rates.index_select(0, step).reshape(()))
 
 
-def rate(owner: str, value: Any, name: str) -> Parameter | Cell:
+def rate(owner: str, value: Any, name: str, dtype: Type = float32) -> Parameter | Cell:
     """A Parameter for a number, and a Cell for anything that changes with the step."""
     if isinstance(value, Cell):
         return value
     if isinstance(value, str) or not isinstance(value, numbers.Real | Iterable):
         raise TypeError(f"{owner}: {name} must be a number, a list or a Cell, but got {value!r}.")
-    rates = np.asarray(value if isinstance(value, numbers.Real | Tensor | np.ndarray) else list(value), np.float32)
+    rates = np.asarray(value if isinstance(value, numbers.Real | Tensor | np.ndarray) else list(value), np.float64)
+    rates = Tensor(rates, dtype).asnumpy()
     if rates.ndim > 1 or rates.size == 0 or not (np.isfinite(rates) & (rates >= 0)).all():
         raise ValueError(f"{owner}: {name} must be one or more numbers from 0 up, but got {value!r}.")
     parameter = Parameter(rates, name, requires_grad=False)
     return ListedRate(parameter) if rates.ndim else parameter
 
 
-def read(owner: str, members: list[Any], learning_rate: Any, weight_decay: Any, loss_scale: float) -> list[Setting]:
+def read(
+    owner: str, members: list[Any], learning_rate: Any, weight_decay: Any, loss_scale: float, dtype: Type
+) -> list[Setting]:
     """The settings of a list of Parameters or of groups. The decays carry the loss scale, as gradients do."""
-    default = rate(owner, learning_rate, "learning_rate")
+    default = rate(owner, learning_rate, "learning_rate", dtype)
     if any(isinstance(member, dict) for member in members):
-        settings = _read_groups(owner, members, default, weight_decay, loss_scale)
+        settings = _read_groups(owner, members, default, weight_decay, loss_scale, dtype)
     else:
-        decay, decays = _decay(owner, weight_decay, loss_scale)
+        decay, decays = _decay(owner, weight_decay, loss_scale, dtype)
         settings = [
             Setting(weight, default, decay, decays and "beta" not in weight.name and "gamma" not in weight.name)
             for weight in ParameterTuple(members)
@@ -70,7 +73,7 @@ def read(owner: str, members: list[Any], learning_rate: Any, weight_decay: Any, 
 
 
 def _read_groups(
-    owner: str, groups: list[Any], default: Parameter | Cell, weight_decay: Any, loss_scale: float
+    owner: str, groups: list[Any], default: Parameter | Cell, weight_decay: Any, loss_scale: float, dtype: Type
 ) -> list[Setting]:
     settings = []
     order: ParameterTuple | None = None
@@ -82,8 +85,8 @@ def _read_groups(
         _checks.only(owner, "grad_centralization", group.get("grad_centralization", False), False)
         if "order_params" in group:
             order = ParameterTuple(group["order_params"])
-        own_rate = rate(owner, group["lr"], f"learning_rate_group_{index}") if "lr" in group else default
-        decay, decays = _decay(owner, group.get("weight_decay", weight_decay), loss_scale)
+        own_rate = rate(owner, group["lr"], f"learning_rate_group_{index}", dtype) if "lr" in group else default
+        decay, decays = _decay(owner, group.get("weight_decay", weight_decay), loss_scale, dtype)
         settings += [Setting(weight, own_rate, decay, decays) for weight in ParameterTuple(group.get("params", ()))]
     if order is not None:
         places = {id(weight): place for place, weight in enumerate(order)}
@@ -93,8 +96,8 @@ def _read_groups(
     return settings
 
 
-def _decay(owner: str, value: Any, loss_scale: float) -> tuple[Tensor | Cell, bool]:
+def _decay(owner: str, value: Any, loss_scale: float, dtype: Type) -> tuple[Tensor | Cell, bool]:
     if isinstance(value, Cell):
         return value, True
     decay = _checks.number(owner, "weight_decay", value)
-    return Tensor(decay * loss_scale), decay > 0
+    return Tensor(decay * loss_scale, dtype), decay > 0

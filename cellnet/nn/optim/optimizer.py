@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from cellnet import _checks, ops
-from cellnet.common import Parameter, ParameterTuple, Tensor, float32, int32
+from cellnet.common import Parameter, ParameterTuple, Tensor, Type, float32, int32
 from cellnet.nn.cell import Cell
 from cellnet.nn.layer.container import CellList
 from cellnet.nn.optim import _settings
@@ -31,6 +31,10 @@ class Optimizer(Cell):
 
     #: `update` gets the gradient without the decay, and the decay's factor as the keyword `decay`.
     decoupled_decay: ClassVar[bool] = False
+    #: Its train step never reduces gradients, whatever the parallel context, and shows it the network with ``track``.
+    is_local: ClassVar[bool] = False
+    #: Of the rates and the decays.
+    _settings_dtype: ClassVar[Type] = float32
 
     def __init__(
         self, learning_rate: Any, parameters: Iterable[Any], weight_decay: Any = 0.0, loss_scale: float = 1.0
@@ -39,7 +43,8 @@ class Optimizer(Cell):
         owner, members = type(self).__name__, list(parameters)
         self.loss_scale = _checks.number(owner, "loss_scale", loss_scale, minimum=float(np.finfo(np.float32).tiny))
         weights, rates, decays, flags = zip(
-            *_settings.read(owner, members, learning_rate, weight_decay, self.loss_scale), strict=True
+            *_settings.read(owner, members, learning_rate, weight_decay, self.loss_scale, self._settings_dtype),
+            strict=True,
         )
         self.is_group = isinstance(members[0], dict)
         self.is_group_lr = self.is_group and any("lr" in group for group in members)
@@ -145,7 +150,7 @@ class Optimizer(Cell):
         values = {}
         for key, source in {id(source): source for source in sources}.items():
             if isinstance(source, Cell):
-                values[key] = ops.cast(source(self.global_step.value()) * cell_factor, float32).reshape(())
+                values[key] = ops.cast(source(self.global_step.value()) * cell_factor, self._settings_dtype).reshape(())
             else:
                 values[key] = source.value() if isinstance(source, Parameter) else source
         return tuple(values[id(source)] for source in sources)

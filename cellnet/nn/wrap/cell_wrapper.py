@@ -1,6 +1,6 @@
 """Cells that join a network, a loss and an optimizer into a train step."""
 
-from typing import Any
+from typing import Any, cast
 
 from cellnet import _checks, context, ops
 from cellnet.common import ParameterTuple, Tensor, Type, _tracing, float32
@@ -95,6 +95,9 @@ class TrainOneStepCell(Cell):
         self.return_grad = return_grad
         self.grad = ops.GradOperation(get_by_list=True, sens_param=True)
         self.grad_no_sens = ops.GradOperation(get_by_list=True)
+        self._is_local = getattr(optimizer, "is_local", False)
+        if self._is_local:
+            cast(Any, optimizer).track(network)
         self._read_context()
         self.grad_reducer: Any = _DefaultReducer(self.weights) if self.reducer_flag else _unchanged
         self._parallelism: tuple[Any, ...] | None = None
@@ -119,9 +122,12 @@ class TrainOneStepCell(Cell):
             _world.count_step()
         return super().__call__(*args, **kwargs)
 
+    def _is_data_parallel(self) -> bool:
+        return context._parallel.parallel_mode == ParallelMode.DATA_PARALLEL and not self._is_local
+
     def _read_context(self) -> None:
         self._parallelism_seen = context._parallelism()
-        self.parallel_mode = context._parallel.parallel_mode
+        self.parallel_mode = ParallelMode.STAND_ALONE if self._is_local else context._parallel.parallel_mode
         self.reducer_flag = self.parallel_mode == ParallelMode.DATA_PARALLEL
         self.mean = context._parallel.gradients_mean
         self.degree = context.get_auto_parallel_context("device_num")
@@ -136,7 +142,7 @@ class TrainOneStepCell(Cell):
             ):
                 self.grad_reducer = _unchanged
             self._read_context()
-        if context._parallel.parallel_mode == ParallelMode.DATA_PARALLEL:
+        if self._is_data_parallel():
             communicator = _world.communicator()
             if context._parallel.device_num not in (None, communicator.size):
                 raise RuntimeError(

@@ -10,7 +10,6 @@ from cellnet.common import Parameter, Tensor, float32, int32
 from cellnet.common.tensor import _unwrap, _wrap
 from cellnet.communication import _graph_ops, _world
 from cellnet.compiler._arguments import map_leaves
-from cellnet.context import ParallelMode
 from cellnet.nn.cell import Cell
 from cellnet.nn.optim import Optimizer
 from cellnet.nn.wrap.cell_wrapper import TrainOneStepCell
@@ -88,7 +87,7 @@ class TrainOneStepWithLossScaleCell(TrainOneStepCell):
     def get_overflow_status(self, status: Any, compute_output: Any) -> Tensor:
         """Whether a tensor in `compute_output` holds an infinity or NaN, in a data-parallel job on any rank."""
         overflow = ~all_finite(compute_output)._data
-        if context._parallel.parallel_mode == ParallelMode.DATA_PARALLEL:
+        if self._is_data_parallel():
             overflow = _graph_ops.all_reduce(overflow.float().reshape(1), _world.communicator()).reshape(()) > 0
         # The parts of a network that is spread over ranks pass scaled gradients to each other, so they need one scale.
         for _, cell in self.cells_and_names():
