@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cellnet
-from cellnet import Parameter, Tensor, compiler, nn
+from cellnet import Parameter, Tensor, compiler, nn, parallel
 
 
 def lars(params, learning_rate, **arguments):
@@ -29,6 +29,7 @@ OPTIMIZERS = {
     "Rprop": nn.Rprop,
     "Lamb": nn.Lamb,
     "LARS": lars,
+    "FedNova": functools.partial(parallel.FedNova, momentum=0.9, mu=0.5),
 }
 every_optimizer = pytest.mark.parametrize("make", OPTIMIZERS.values(), ids=OPTIMIZERS)
 GRADIENTS = (0.5, -0.25, 1.0)
