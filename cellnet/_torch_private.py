@@ -6,6 +6,7 @@ The tracing imports take seconds, so they wait until a function needs them.
 import importlib
 import itertools
 import logging
+import os
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -182,6 +183,20 @@ def inductor_code(graph: torch.fx.GraphModule, examples: list[Any], options: dic
     ):
         torch._inductor.compile(graph, examples, options)
     return "".join(written)
+
+
+@contextmanager
+def keeping_float64_scalars() -> Iterator[None]:
+    """Compile in this block, or Dynamo takes a float64 input without axes for a float, and drops writes to it."""
+    name = "TENSORIFY_PYTHON_SCALARS"
+    before, os.environ[name] = os.environ.get(name), "0"
+    try:
+        yield
+    finally:
+        if before is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = before
 
 
 def built_with_inductors_flags(source: str) -> bytes:

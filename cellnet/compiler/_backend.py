@@ -35,7 +35,7 @@ def build_and_run(
         return None, module.forward(*inputs)
     key = _key(module, inputs)
     try:
-        compiled = _finished_step(module, inputs, moving, key) or _whole.get(key) or _compile_whole(module)
+        compiled = _finished_step(module, inputs, moving, key) or _whole.get(key) or _compile_whole(module, inputs)
         outputs = compiled(*inputs)
     except _build_errors() as error:
         _messages.warn_once(
@@ -76,10 +76,14 @@ def _finished_step(
     return None if code is None else _step.Step(code, moving, places, inputs)
 
 
-def _compile_whole(module: torch.fx.GraphModule) -> Runner:
+def _compile_whole(module: torch.fx.GraphModule, inputs: Sequence[torch.Tensor]) -> Runner:
     # Inductor would check each input's shape again, after the cache key and Dynamo have.
     options: dict[str, Any] = {"size_asserts": False}
-    return torch.compile(_passes.optimized(module).forward, fullgraph=True, dynamic=False, options=options)
+    compiled = torch.compile(_passes.optimized(module).forward, fullgraph=True, dynamic=False, options=options)
+    if any(data.dtype == torch.float64 and not data.ndim and data.is_cpu for data in inputs):
+        # Around each call, since any may compile again.
+        return _torch_private.keeping_float64_scalars()(compiled)
+    return compiled
 
 
 def _key(module: torch.fx.GraphModule, inputs: Sequence[torch.Tensor]) -> str:

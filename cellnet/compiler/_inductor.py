@@ -61,7 +61,8 @@ def build(module: torch.fx.GraphModule, inputs: Sequence[torch.Tensor]) -> _disk
     with module.graph.inserting_before(next(node for node in module.graph.nodes if node.op != "placeholder")):
         module.graph.call_function(_stop_unless_compiling)
     module.recompile()
-    results = torch.compile(module.forward, backend=backend, fullgraph=True, dynamic=False)(*examples)
+    with _torch_private.keeping_float64_scalars():
+        results = torch.compile(module.forward, backend=backend, fullgraph=True, dynamic=False)(*examples)
     if len(written) != 1 or -1 in written[0][1]:
         raise Unsuited
     code, taken, markers = written[0]

@@ -63,8 +63,8 @@ def _deal(classes: list[np.ndarray], clients: int, alpha: float, random: np.rand
     even = sum(map(len, classes)) / clients
     parts = [np.empty(0, np.int64)] * clients
     for members in map(random.permutation, classes):
-        shares = random.dirichlet([alpha] * clients) * [len(part) < even for part in parts]
-        if not shares.sum() > 0:  # At a tiny alpha all but one share underflow.
+        shares = np.where([len(part) < even for part in parts], random.dirichlet([alpha] * clients), 0)
+        if not 0 < shares.sum() < np.inf:  # At a tiny alpha the shares underflow.
             return []
         cuts = (np.cumsum(shares / shares.sum()) * len(members)).astype(int)[:-1]
         parts = [np.concatenate(pair) for pair in zip(parts, np.split(members, cuts), strict=True)]

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+import cellnet
 from cellnet import _torch_private
 from cellnet.compiler import _kernels
 
@@ -166,3 +167,20 @@ def test_a_backward_pass_stays_on_the_callers_thread():
     x.register_hook(lambda _: threaded.append(torch.autograd.is_multithreading_enabled()))
     _torch_private.gradients([x * 2], [x], [torch.ones(())], False, False)
     assert threaded == [False]
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_compiled_graph_writes_to_a_float64_scalar(whole, monkeypatch):
+    cellnet.set_context(compile=True)
+    if whole:
+        monkeypatch.setattr("cellnet.compiler._backend._finished_step", lambda *_: None)
+    total = cellnet.Parameter(cellnet.Tensor(1.0, cellnet.float64))
+
+    @cellnet.jit
+    def add(x):
+        total.set_data(total + x)
+        return x * 2
+
+    for _ in range(3):
+        add(cellnet.Tensor(0.1, cellnet.float64))
+    assert (total.item(), cellnet.compiler.stats(add).compiled) == (1.0 + 0.1 + 0.1 + 0.1, 1)
