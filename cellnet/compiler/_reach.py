@@ -7,6 +7,7 @@ place is noted before the trace can have changed it. Objects that the trace itse
 
 import functools
 import inspect
+import logging
 import random
 import sys
 import weakref
@@ -44,6 +45,10 @@ _MEMOIZED: Any = type(functools.cache(len))
 
 class Opaque:
     """A base for cellnet's own bookkeeping, which hangs off the program's objects but is none of their state."""
+
+
+# Any logger leads through its manager to all others, and torch switches its own off and on during a trace.
+_UNSEEN = (*PLAIN, Opaque, torch.Tensor, logging.Manager)
 
 
 class Reach:
@@ -103,7 +108,7 @@ class Reach:
     def _walk(self) -> None:
         while self._queue:
             value, label = self._queue.popleft()
-            if value is MISSING or isinstance(value, (*PLAIN, Opaque, torch.Tensor)) or id(value) in self._seen:
+            if value is MISSING or isinstance(value, _UNSEEN) or id(value) in self._seen:
                 continue
             self._seen[id(value)] = value
             self._visit(value, label)

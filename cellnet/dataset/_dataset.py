@@ -273,7 +273,7 @@ class _Iterator:
 
 def checked_names(owner: str, names: Any) -> list[str]:
     if not _are_names(names):
-        raise TypeError(f"{owner}: columns are named by a string or a list of strings, but got {names!r}.")
+        raise TypeError(f"{owner}: columns are named by a string or a list of strings, but got {names!r:.80}.")
     names = [names] if isinstance(names, str) else list(names)
     if len(set(names)) != len(names):
         raise ValueError(f"{owner}: each column needs a name of its own, but they would be {names}.")

@@ -195,6 +195,8 @@ class NumpySlicesDataset(Source):
         shard_id: int | None = None,
     ) -> None:
         owner = "NumpySlicesDataset"
+        if isinstance(column_names, np.ndarray):
+            raise TypeError(f"{owner}: the second argument is column_names. Pass the arrays as one tuple: ((x, y)).")
         values = tuple(data.values()) if isinstance(data, Mapping) else data if isinstance(data, tuple) else (data,)
         if column_names is None:
             column_names = list(data) if isinstance(data, Mapping) else [f"column_{n}" for n in range(len(values))]

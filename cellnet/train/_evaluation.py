@@ -11,7 +11,7 @@ from cellnet.compiler._arguments import map_leaves
 from cellnet.dataset._feed import Feed
 from cellnet.nn.wrap.grad_reducer import _broadcast
 from cellnet.train._team import Team
-from cellnet.train._training import Batch, wrong_columns
+from cellnet.train._training import Batch, check_columns
 from cellnet.train.callback._callback import Hooks, RunContext
 from cellnet.train.metrics import Loss, Metric, _sync
 from cellnet.train.metrics.metric import _distinct_parts
@@ -33,7 +33,7 @@ def evaluate(
         usual = 0
         for batch in feed.once():
             if type(network) is nn.WithEvalCell and len(batch) != 2:
-                raise wrong_columns(batch)
+                check_columns(network._network, batch)
             params.cur_step_num += 1
             params.eval_dataset_element = list(batch)
             hooks.step_begin(run_context)

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from cellnet import nn
+from cellnet import _messages, nn
 from cellnet.common import Parameter, Tensor, int64
 from cellnet.common.tensor import _wrap
 
@@ -20,14 +20,28 @@ class CountingLoss(nn.Cell):
         vars(self)["_counts"] = Parameter(Tensor([0, 0], int64), "hits", requires_grad=False)
 
     def construct(self, logits: Any, labels: Any) -> Any:
+        if _would_broadcast(logits, labels):
+            _messages.warn(
+                f"The network's output has shape {logits.shape} and the labels {labels.shape}, so a loss that "
+                "subtracts them compares every output with every label. Give both one shape, as with y.reshape(-1, 1)."
+            )
         if self.counting and _are_classes(logits, labels):
             hits = logits._data.detach().argmax(1) == labels._data.reshape(-1).long()
             self._counts.set_data(self._counts + _wrap(torch.stack([hits, torch.ones_like(hits)]).sum(1)))
         return self.loss_fn(logits, labels)
 
+    def _describe(self) -> str:
+        return "loss_fn"
+
     def counts(self) -> list[int]:
         """The hits and the samples so far."""
         return self._counts.tolist()
+
+
+def _would_broadcast(logits: Any, labels: Any) -> bool:
+    if not (isinstance(logits, Tensor) and isinstance(labels, Tensor)):
+        return False
+    return logits.size > 1 and {logits.shape, labels.shape} == {(logits.size,), (logits.size, 1)}
 
 
 def _are_classes(logits: Any, labels: Any) -> bool:

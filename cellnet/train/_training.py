@@ -1,6 +1,7 @@
 """The loop of `Model.train` and `Model.fit`."""
 
 import contextlib
+import inspect
 import itertools
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
@@ -88,7 +89,7 @@ class Training:
         network, step, has_loss_fn = params.network, params.train_network, params.loss_fn is not None
         for batch in batches:
             if has_loss_fn and len(batch) != 2:
-                raise wrong_columns(batch)
+                check_columns(network, batch)
             position.step += 1
             position.steps += 1
             params.cur_step_num, params.train_dataset_element = position.steps, list(batch)
@@ -220,8 +221,18 @@ class _Outputs:
         self._params.update(state, batch_num=self._params.batch_num or state.get("batch_num"))
 
 
-def wrong_columns(batch: Batch) -> ValueError:
-    return ValueError(
-        f"A Model with a loss_fn needs batches of data and labels, but got {len(batch)} column(s). Keep two columns, "
-        "or leave loss_fn out and give a network that takes them all and returns the loss."
-    )
+def check_columns(network: Any, batch: Batch) -> None:
+    """With a loss_fn, the last column holds the labels and those before it are the network's inputs."""
+    if len(batch) < 2:
+        raise ValueError(
+            f"A Model with a loss_fn needs batches of data and labels, but got {len(batch)} column(s). "
+            "Arrays become such batches with NumpySlicesDataset((x, y)).batch(32)."
+        )
+    try:
+        inspect.signature(network.construct).bind(*batch[:-1])
+    except TypeError:
+        raise ValueError(
+            f"A Model with a loss_fn needs batches of data and labels, but got {len(batch)} column(s), and "
+            f"{network.cls_name} does not take {len(batch) - 1} inputs. Keep its inputs and then the labels, "
+            "or leave loss_fn out and give a network that takes all columns and returns the loss."
+        ) from None

@@ -31,7 +31,7 @@ class Model:
     Args:
         network: Without `loss_fn` it takes all columns and returns the loss. Without `optimizer` too, it is the whole
             train step, such as a `nn.TrainOneStepCell`.
-        loss_fn: It gets the network's output and the labels.
+        loss_fn: It gets the network's output and the labels, which are a batch's last column.
         metrics: Names such as ``{"accuracy", "loss"}``, or a dict of `Metric` objects.
         eval_network: It takes a batch. By default it is ``WithEvalCell(network, loss_fn)``.
         eval_indexes: The places of the loss, the prediction and the label in `eval_network`'s result. Without them
@@ -63,6 +63,7 @@ class Model:
             if not isinstance(cell, nn.Cell):
                 raise TypeError(f"Model: {name} must be a Cell, but got {cell!r}. A Cell can hold a torch module.")
         _checks.only("Model", "boost_level", boost_level, "O0")
+        _check_loss(loss_fn)
         self._network, self._loss_fn, self._optimizer = network, loss_fn, optimizer
         self._metrics = get_metrics(set(metrics) if isinstance(metrics, list | tuple) else metrics) or {}
         self._eval_network, self._eval_indexes = eval_network, _checked_indexes(eval_indexes)
@@ -234,6 +235,16 @@ class Model:
             device_number=context.get_auto_parallel_context("device_num"),
             cur_step_num=0,
             _in_fit=False,
+        )
+
+
+def _check_loss(loss_fn: Any) -> None:
+    if isinstance(loss_fn, type):
+        raise TypeError(f"Model: loss_fn is a class. Pass an object of it: {loss_fn.__name__}().")
+    if getattr(loss_fn, "__module__", None) == "torch.nn.functional":
+        raise TypeError(
+            f"Model: loss_fn gets cellnet's Tensors, which torch's {loss_fn.__name__} does not take. "
+            "Pass a loss of cellnet.nn, or a module such as torch.nn.MSELoss()."
         )
 
 

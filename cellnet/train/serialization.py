@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -96,6 +97,7 @@ def load_checkpoint(
     """A checkpoint's values by name: Parameters, and strings. A file that cannot be read is a ValueError.
 
     Args:
+        ckpt_file_name: A file. Or a snapshot, or a folder of them, which gives rank 0's Parameters in the newest.
         net: Also load them into this Cell, as `load_param_into_net` does with `strict_load`.
         filter_prefix: Leave out the names that begin with this, or with one of these.
         dec_key: Not implemented, nor are `dec_mode` and `remove_redundancy`.
@@ -177,6 +179,10 @@ def _load_into(
 
 
 def _read(path: str, format: str, wanted: Callable[[str], bool], needs_crc: bool) -> Stored:
+    if os.path.isdir(path):
+        from cellnet.train._snapshots import weights  # It imports the callbacks, which import this module.
+
+        return {name: value for name, value in weights.newest(Path(path)).items() if wanted(name)}
     if not os.path.isfile(path):
         cause = "it is not a file" if os.path.exists(path) else "there is no such file"
         raise ValueError(f"Cannot load the checkpoint {path}: {cause}.")

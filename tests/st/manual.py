@@ -276,6 +276,8 @@ def _training(page):
     report = train.LogReport("stopped")
     _model(nn.Dense(4, 3)).fit(100, _dataset(), _dataset(), callbacks=[report, page["StopWhenGood"]()])
     assert [record["validation/main/accuracy"] > 0.9 for record in report.log][-2:] == [False, True]
+    page.run(ops=cellnet.ops)
+    assert abs(page["pinball"](cellnet.Tensor([0.0, 4.0]), cellnet.Tensor([2.0, 2.0])).item() - 1) < 1e-6
 
 
 if __name__ == "__main__":

@@ -196,3 +196,10 @@ def test_tensorboard_gets_the_scalars(tmp_path):
         points.update({(value.tag, event.step): value.simple_value for value in event.summary.value})
     assert [points["train/loss", 1], points["train/loss", 2]] == losses.seen
     assert points["validation/acc", 2] == pytest.approx(model.eval(batches(5))["acc"])
+
+
+def test_a_safetensors_checkpoint_can_have_a_crc(tmp_path):
+    net, saver = classifier(), ModelCheckpoint("a", tmp_path, CheckpointConfig(crc_check=True, format="safetensors"))
+    model_of(net).train(1, batches(10), saver)
+    saved = cellnet.load_checkpoint(saver.latest_ckpt_file_name, crc_check=True)
+    np.testing.assert_array_equal(saved["weight"].asnumpy(), net.weight.asnumpy())

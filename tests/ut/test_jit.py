@@ -439,6 +439,12 @@ def test_a_warning_that_is_logged_once_does_not_keep_later_calls_from_a_graph(ca
     assert (caplog.messages.count("old setting"), len(stats(cell).graphs), stats(cell).op_by_op_calls) == (1, 1, 1)
 
 
+def test_a_logger_does_not_bring_torchs_loggers_into_reach():
+    logger = logging.getLogger(__name__)
+    cell = Custom(lambda s, x: x if logger.manager.loggerDict is None or logger.disabled else 2 * x)
+    assert ([cell(ONE).item() for _ in range(2)], stats(cell).op_by_op_calls) == ([2, 2], 0)
+
+
 def test_a_bound_method_as_an_argument_costs_one_trace():
     cell, apply = Custom(lambda s, x: x * 2), jit(lambda function, x: function(x))
     assert ([apply(cell.construct, ONE).item() for _ in range(4)], stats(apply).traces) == ([2] * 4, 1)

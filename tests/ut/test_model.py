@@ -173,6 +173,12 @@ MISTAKES = {
     "sink_size": lambda: model_of().train(1, batches(5), dataset_sink_mode=True, sink_size=0),
     "Callback objects": lambda: model_of().train(1, batches(5), [Callback]),
     "got 3 column": lambda: model_of().train(1, [(X, Y, Y)]),
+    r"NumpySlicesDataset\(\(x, y\)\)": lambda: model_of().train(1, (X, Y)),
+    "as one tuple": lambda: dataset.NumpySlicesDataset(X, Y),
+    r"object of it: MSELoss\(\)": lambda: Model(classifier(), nn.MSELoss),
+    "torch's mse_loss": lambda: Model(classifier(), torch.nn.functional.mse_loss),
+    "needs a name": lambda: model_of(metrics=[Accuracy()]),
+    "Tensor.from_torch": lambda: classifier()(torch.tensor(X)),
     "training data gave no batch": lambda: model_of().train(2, []),
     "evaluation data gave no batch": lambda: model_of().eval([]),
     "needs an optimizer": lambda: Model(classifier(), loss_scale_manager=cellnet.FixedLossScaleManager()),
@@ -184,3 +190,26 @@ MISTAKES = {
 def test_a_mistake_is_an_error_that_names_it(words):
     with pytest.raises((ValueError, TypeError), match=words):
         MISTAKES[words]()
+
+
+def test_the_columns_before_the_labels_are_the_networks_inputs(each_mode):
+    class Difference(nn.Cell):
+        def __init__(self):
+            super().__init__()
+            self.dense = classifier()
+
+        def construct(self, a, b):
+            return self.dense(a - b)
+
+    one, two = model_of(), model_of(Difference())
+    one.train(2, [(X, Y)])
+    two.train(2, [(2 * X, X, Y)])
+    assert two.eval([(2 * X, X, Y)]) == pytest.approx(one.eval([(X, Y)]))
+
+
+def test_labels_that_would_broadcast_against_the_output_give_a_warning(each_mode):
+    net = nn.Dense(3, 1)
+    model = Model(net, lambda output, y: ((output - y) ** 2).mean(), nn.SGD(net.trainable_params()))
+    model.train(1, [(X, X[:, :1])])
+    with pytest.warns(cellnet.CellnetWarning, match=r"shape \(10, 1\) and the labels \(10,\)"):
+        model.train(1, [(X, X[:, 0])])

@@ -433,3 +433,20 @@ def test_a_loop_before_the_epochs_or_one_that_was_left_takes_no_pass_from_a_late
             seen.append(next(held)[0].item())
         held.close()
     assert seen == [0, 1, 1]
+
+
+def test_load_checkpoint_takes_the_newest_usable_snapshot(tmp_path):
+    net, loaded = nn.Dense(2, 1), nn.Dense(2, 1)
+    model, weights = Model(net, nn.MSELoss(), nn.Adam(net.trainable_params())), []
+    for epochs in 1, 2:
+        model.train(epochs, [(np.ones((4, 2), np.float32), np.full((4, 1), 9, np.float32))], Snapshot(tmp_path))
+        weights.append(net.weight.tolist())
+    first, *_, last = folder.listed(tmp_path)
+    for path, expected in (tmp_path, weights[1]), (first, weights[0]):
+        cellnet.load_checkpoint(path, loaded)
+        assert loaded.weight.tolist() == expected
+    (last / "rank-0.safetensors").write_bytes(b"cut")
+    with pytest.warns(CellnetWarning, match="checksum"):
+        assert "weight" in cellnet.load_checkpoint(tmp_path)
+    with pytest.warns(CellnetWarning), pytest.raises(ValueError, match="no usable snapshot"):
+        cellnet.load_checkpoint(last)

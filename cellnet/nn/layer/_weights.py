@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+import torch
 
 from cellnet.common import Parameter, Tensor
 from cellnet.common.initializer import Uniform, initializer
@@ -69,4 +70,6 @@ def check_features(layer: Cell, x: Tensor, features: int, argument: str) -> None
 
 def _check_tensor(layer: Cell, x: Any) -> None:
     if not isinstance(x, Tensor):
+        if isinstance(x, torch.Tensor):
+            raise TypeError(f"{layer._describe()} got a torch tensor. Convert it with cellnet.Tensor.from_torch(x).")
         raise TypeError(f"{layer._describe()} takes a Tensor or a NumPy array, but got {type(x).__name__}.")

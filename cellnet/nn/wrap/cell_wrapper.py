@@ -16,7 +16,7 @@ __all__ = ["ForwardValueAndGrad", "TrainOneStepCell", "WithEvalCell", "WithLossC
 
 
 class WithLossCell(Cell):
-    """``loss_fn(backbone(data), label)``."""
+    """``loss_fn(backbone(data), label)``. Of more than two arguments, the last is the label and the rest are data."""
 
     def __init__(self, backbone: Cell, loss_fn: Any) -> None:
         super().__init__(auto_prefix=False)
@@ -26,8 +26,9 @@ class WithLossCell(Cell):
     def backbone_network(self) -> Cell:
         return self._backbone
 
-    def construct(self, data: Any, label: Any) -> Any:
-        return self._loss_fn(self._backbone(data), label)
+    def construct(self, data: Any, label: Any, *more: Any) -> Any:
+        *inputs, label = data, label, *more
+        return self._loss_fn(self._backbone(*inputs), label)
 
 
 class WithEvalCell(Cell):
@@ -38,8 +39,9 @@ class WithEvalCell(Cell):
         self._network, self._loss_fn = network, loss_fn
         self.add_cast_fp32 = _checks.flag("WithEvalCell", "add_cast_fp32", add_cast_fp32)
 
-    def construct(self, data: Any, label: Any) -> tuple[Any, Any, Any]:
-        outputs = self._network(data)
+    def construct(self, data: Any, label: Any, *more: Any) -> tuple[Any, Any, Any]:
+        *inputs, label = data, label, *more
+        outputs = self._network(*inputs)
         if self.add_cast_fp32:
             outputs, label = _cast_floats((outputs, label), float32)
         return self._loss_fn(outputs, label), outputs, label

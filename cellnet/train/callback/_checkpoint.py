@@ -68,8 +68,6 @@ class CheckpointConfig:
         self.exception_save = _checks.flag(owner, "exception_save", exception_save)
         self.crc_check = _checks.flag(owner, "crc_check", crc_check)
         self.format = _checks.choice(owner, "format", format, ("ckpt", "safetensors"))
-        if self.crc_check and format != "ckpt":
-            raise ValueError(f"{owner}: only the format 'ckpt' has a CRC. Leave crc_check out.")
 
 
 class ModelCheckpoint(Callback):
