@@ -223,7 +223,7 @@ def _divisor(
 def _way_to_sum(samples: int, channels: int, _: int, __: int, out_channels: int, height: int, width: int) -> str:
     """The weight gradient's kernel that wastes less, by estimates that were fitted to timings."""
     taps, vectors = channels * height * width, -(-out_channels // _kernels.LANES)
-    by_channels = _fill(out_channels) * taps / (taps + 24) * min(1, channels * width * vectors / 12)
+    by_channels = _fill(2 * out_channels) * taps / (taps + 24) * min(1, channels * width * vectors / 12)
     by_samples = _fill(samples) * (0.72 if out_channels * taps <= 8192 else 0.36)
     return "by_channels" if by_channels > by_samples else "by_samples"
 

@@ -58,7 +58,7 @@ def check_with_each_special_value(draw, function, inputs, tolerance=1e-6, spoile
 
 
 def images(draw, channels):
-    samples = draw.choice([13, 16, 29, 32, 45])
+    samples = draw.choice([13, 16, 19, 24, 29, 34, 39, 42])
     (x,) = whole_numbers((samples, channels, *pair(draw, 7, 14)), seed=draw.getrandbits(32))
     return x.contiguous(memory_format=draw.choice([torch.contiguous_format, torch.channels_last]))
 

@@ -20,7 +20,8 @@ struct Schedule {
   std::vector<Group> groups;
 
   // The gradient reads the window backwards, which makes its taps follow each other too.
-  APART Schedule(Axis rows, Axis columns, bool backward, int blocks, int channels, int together) {
+  // If the last block is `half_empty`, twice as many of its pixels go together.
+  APART Schedule(Axis rows, Axis columns, bool backward, int blocks, int channels, int together, bool half_empty) {
     auto size = [&](Axis axis, bool result) { return result != backward ? axis.out() : axis.in; };
     // The source's first place for a result's place, and the first tap and the number of taps.
     struct Reach { int source, tap, count; };
@@ -39,12 +40,15 @@ struct Schedule {
     int band = std::max(together, int(131072 / (pitch * channels * sizeof(Vector))));
     std::vector<long> keys;
     std::vector<std::vector<Pixel>> waiting;
-    auto flush = [&](std::vector<Pixel>& list, int count) {
-      for (int first = 0; first < int(list.size()); first += count)
+    auto flush = [&](std::vector<Pixel>& list) {
+      for (int first = 0, count, left; (left = list.size() - first); first += count) {
+        count = left == 2 * together ? left : left >= together ? together : 1;
         groups.push_back({int(pixels.size()) + first, count});
+      }
       for (Pixel pixel : list) pixels.push_back(pixel);
       list.clear();
     };
+    int halves = (blocks - half_empty) * height;
     for (int line = 0; line < blocks * height; line++) {
       for (int column = 0; column < width; column++) {
         Reach r = reach(rows, line % height), c = reach(columns, column);
@@ -61,10 +65,10 @@ struct Schedule {
         }
         int source = (line / height * size(rows, false) + r.source) * pitch + c.source;
         waiting[kind].push_back({line * width + column, source, kind});
-        if (int(waiting[kind].size()) == together) flush(waiting[kind], together);
+        if (int(waiting[kind].size()) == together << (line >= halves)) flush(waiting[kind]);
       }
-      if (line + 1 == blocks * height || (line + 1) % band == 0)
-        for (auto& list : waiting) flush(list, 1);
+      if (line + 1 == blocks * height || line + 1 == halves || (line + 1) % (band << (line >= halves)) == 0)
+        for (auto& list : waiting) flush(list);
     }
   }
 };
@@ -78,37 +82,46 @@ struct Ending {
   const Vector* activation;
 };
 
-// C channels of J pixels, from channel `first` of `total`. Each weight is one broadcast for J products.
-template <int C, int J>
+// C channels of J * PER pixels, from channel `first` of `total`. Each weight is one broadcast for J products.
+// With PER = 2 the samples fill half a vector at most, and two pixels share one.
+template <int C, int J, int PER = 1>
 APART void gather(Vector* result, int first, int total, const Vector* source, int channels, const float* weights,
                   const Schedule::Pixel* pixels, const std::vector<Schedule::Run>& runs, const Ending& ending) {
+  constexpr int PIXELS = J * PER;
+  auto joined = [](int j, auto of_pixel) INLINED {
+    return PER == 1 ? of_pixel(j) : picked<InTurn<0, LANES / 2>>(of_pixel(PER * j), of_pixel(PER * j + PER - 1));
+  };
   Vector sum[C][J];
-  const Vector* bases[J];
+  const Vector* bases[PIXELS];
+  long places[PIXELS];
   UNROLLED(c, C) UNROLLED(j, J) sum[c][j] = Vector{};
-  UNROLLED(j, J) bases[j] = source + long(pixels[j].source) * channels;
-  long places[J];
-  UNROLLED(j, J) places[j] = long(pixels[j].result) * total + first;
+  UNROLLED(p, PIXELS) bases[p] = source + long(pixels[p].source) * channels;
   int fetched = 0;
   for (const Schedule::Run& run : runs) {
     // What the ending touches arrives while the sums are taken.
-    for (int end = std::min(J, fetched + ceiling(J, 3)); fetched < end; fetched++)
+    for (int end = std::min(PIXELS, fetched + ceiling(PIXELS, 3)); fetched < end; fetched++)
       for (const Vector* tensor : {(const Vector*)result, ending.addend, ending.activation})
         if (tensor) UNROLLED(c, C) __builtin_prefetch(tensor + long(pixels[fetched].result) * total + first + c);
     const float* w = weights + run.weight * C;
     long k = run.source, end = k + run.length;
     ROLLED do {
       Vector x[J];
-      UNROLLED(j, J) x[j] = bases[j][k];
+      UNROLLED(j, J) x[j] = joined(j, [&](int p) INLINED { return bases[p][k]; });
       UNROLLED(c, C) UNROLLED(j, J) sum[c][j] += w[c] * x[j];
       w += C;
     } while (++k < end);
   }
+  UNROLLED(p, PIXELS) places[p] = long(pixels[p].result) * total + first;
+  auto read = [&](const Vector* tensor, int j, int c) INLINED {
+    return joined(j, [&](int p) INLINED { return tensor[places[p] + c]; });
+  };
 #define EACH UNROLLED(j, J) UNROLLED(c, C)
   if (const float* bias = ending.bias) EACH sum[c][j] += bias[first + c];
-  if (const Vector* addend = ending.addend) EACH sum[c][j] += addend[places[j] + c];
+  if (const Vector* addend = ending.addend) EACH sum[c][j] += read(addend, j, c);
   if (ending.relu) EACH sum[c][j] = relu(sum[c][j]);
-  if (const Vector* output = ending.activation) EACH sum[c][j] = relu_gradient(sum[c][j], output[places[j] + c]);
-  EACH result[places[j] + c] = sum[c][j];
+  if (const Vector* output = ending.activation) EACH sum[c][j] = relu_gradient(sum[c][j], read(output, j, c));
+  EACH result[places[PER * j] + c] = sum[c][j];
+  if constexpr (PER == 2) EACH result[places[2 * j + 1] + c] = picked<InTurn<LANES / 2, LANES / 2>>(sum[c][j], Vector{});
 #undef EACH
 }
 
@@ -129,7 +142,8 @@ template <int N, int CI, int H, int W, int CO, int KH, int KW, int SH, int SW, i
   static void run(Vector* result, const Vector* source, const float* w, Ending ending) {
     constexpr int TAPS = KH * KW, STEP = tile_size(TO, REGISTERS / 4);
     constexpr int J = std::min(6, (REGISTERS - 1) / (STEP + 1));
-    static const Schedule schedule({H, KH, SH, PH}, {W, KW, SW, PW}, BACKWARD, ceiling(N, LANES), FROM, J);
+    constexpr bool HALF_EMPTY = N % LANES > 0 && N % LANES <= LANES / 2;
+    static const Schedule schedule({H, KH, SH, PH}, {W, KW, SW, PW}, BACKWARD, ceiling(N, LANES), FROM, J, HALF_EMPTY);
     float* packed = (float*)scratch<0>(ceiling(TO * TAPS * FROM, LANES));
     tiles<TO, STEP>([&](int to, auto count) {
       float* next = packed + to * TAPS * FROM;
@@ -141,6 +155,8 @@ template <int N, int CI, int H, int W, int CO, int KH, int KW, int SH, int SW, i
       const Schedule::Pixel* pixels = &schedule.pixels[group.first];
       tiles<TO, STEP>([&](int to, auto count) {
         auto kernel = group.count == J ? gather<SIZE(count), J> : gather<SIZE(count), 1>;
+        if constexpr (HALF_EMPTY)
+          if (group.count == 2 * J) kernel = gather<SIZE(count), J, 2>;
         kernel(result, to, TO, source, FROM, packed + to * TAPS * FROM, pixels, schedule.kinds[pixels->kind], ending);
       });
     }

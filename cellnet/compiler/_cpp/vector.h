@@ -108,35 +108,50 @@ INLINE void store(float* to, Vector value, int count) {
 }
 
 template <int... I> INLINE Mask counting(std::integer_sequence<int, I...>) { return Mask{I...}; }
+INLINE Mask counting() { return counting(std::make_integer_sequence<int, LANES>()); }
 
-INLINE Vector first_lanes(Vector value, int count) {
-  return counting(std::make_integer_sequence<int, LANES>()) < count ? value : Vector{};
+INLINE Vector first_lanes(Vector value, int count) { return counting() < count ? value : Vector{}; }
+
+// Lane i of the result is lane Pick::lane(i) of a and b, laid end to end.
+template <class Pick, int... I> INLINE Vector picked(Vector a, Vector b, std::integer_sequence<int, I...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, Pick::lane(I)...);
+#else
+  return __builtin_shuffle(a, b, Mask{Pick::lane(I)...});
+#endif
+}
+template <class Pick> INLINE Vector picked(Vector a, Vector b) {
+  return picked<Pick>(a, b, std::make_integer_sequence<int, LANES>());
 }
 
-template <int FROM, int... I> INLINE Vector interleaved(Vector a, Vector b, std::integer_sequence<int, I...>) {
-#ifdef __clang__
-  return __builtin_shufflevector(a, b, (FROM + I / 2 + I % 2 * LANES)...);
-#else
-  return __builtin_shuffle(a, b, Mask{(FROM + I / 2 + I % 2 * LANES)...});
-#endif
+// Cells of CELL lanes from a and from b in turn, from lane FROM of each on.
+template <int FROM, int CELL> struct InTurn {
+  static constexpr int lane(int i) { return FROM + i / (2 * CELL) * CELL + i % CELL + i / CELL % 2 * LANES; }
+};
+
+// Transposes a square matrix of cells.
+template <int CELL> INLINE void turn(Vector (&v)[LANES / CELL]) {
+  constexpr int SIDE = LANES / CELL;
+  Vector next[SIDE];
+  UNROLLED(round, __builtin_ctz(SIDE)) {
+    UNROLLED(i, SIDE / 2) {
+      next[2 * i] = picked<InTurn<0, CELL>>(v[i], v[i + SIDE / 2]);
+      next[2 * i + 1] = picked<InTurn<LANES / 2, CELL>>(v[i], v[i + SIDE / 2]);
+    }
+    UNROLLED(i, SIDE) v[i] = next[i];
+  }
 }
 
 // Writes the columns of a matrix of at most LANES x LANES, whose rows are `pitch` apart, as vectors `step` apart.
 APART inline void transpose(Vector* to, long step, const float* from, long pitch, int rows, int columns) {
-  Vector v[LANES], next[LANES];
+  Vector v[LANES];
   float square[LANES][LANES];
   if (rows < LANES || columns < LANES) {
     for (int i = 0; i < LANES; i++) *(Vector*)square[i] = i < rows ? load(from + i * pitch, columns) : Vector{};
     from = square[0], pitch = LANES;
   }
   UNROLLED(i, LANES) v[i] = *(const Vector*)(from + i * pitch);
-  UNROLLED(round, __builtin_ctz(LANES)) {
-    UNROLLED(i, LANES / 2) {
-      next[2 * i] = interleaved<0>(v[i], v[i + LANES / 2], std::make_integer_sequence<int, LANES>());
-      next[2 * i + 1] = interleaved<LANES / 2>(v[i], v[i + LANES / 2], std::make_integer_sequence<int, LANES>());
-    }
-    UNROLLED(i, LANES) v[i] = next[i];
-  }
+  turn<1>(v);
   UNROLLED(i, LANES) if (i < columns) to[i * step] = v[i];
 }
 

@@ -4,25 +4,48 @@
 
 // Adds to J x V sums, with rows `pitch` apart, the products of each pixel's window and its V vectors for each sample.
 // A null window lies in the padding. For each pixel it asks for LINES of both stretches that are `ahead`.
-template <int V, int J, int LINES>
+// With PER = 2 a vector has half as many channels, each for two samples.
+template <int V, int J, int PER, int LINES>
 APART void channel_sums(Vector* sums, int pitch, const Vector* dy, const Vector** windows, int pixels, int samples,
                         Ahead (&ahead)[2]) {
+  typedef long long Pair __attribute__((aligned(4), may_alias));
+  typedef long long Pairs __attribute__((vector_size(4 * LANES)));
   Vector sum[J][V];
   UNROLLED(j, J) UNROLLED(v, V) sum[j][v] = Vector{};
   for (int p = 0; p < pixels; p++) {
     ahead[0].fetch(LINES), ahead[1].fetch(LINES);
     if (!windows[p]) continue;
-    const float *x = (const float*)windows[p], *end = x + samples;
-    const Vector *gradients = dy + p * LANES * V, *next = windows[p + 1 < pixels && windows[p + 1] ? p + 1 : p];
-    ROLLED do {
+    const float *x = (const float*)windows[p], *end = x + samples / PER * PER;
+    const Vector* gradients = dy + p * (LANES / PER) * V;
+    const Vector* next = windows[p + 1 < pixels && windows[p + 1] ? p + 1 : p];
+    ROLLED for (; x < end; x += PER, gradients += V) {
       Vector gradient[V];
-      __builtin_prefetch(next++);
+      UNROLLED(i, PER) __builtin_prefetch(next++);
       UNROLLED(v, V) gradient[v] = gradients[v];
-      UNROLLED(j, J) UNROLLED(v, V) sum[j][v] += x[j * LANES] * gradient[v];
-      gradients += V;
-    } while (++x < end);
+      UNROLLED(j, J) {
+        Vector value = PER == 1 ? filled(x[j * LANES]) : Vector(Pairs{} + *(const Pair*)(x + j * LANES));
+        UNROLLED(v, V) sum[j][v] += value * gradient[v];
+      }
+    }
+    if (samples % PER) {
+      // The last sample has no partner. Both factors are zero in its place, since either might be infinite.
+      Vector gradient[V];
+      UNROLLED(v, V) gradient[v] = Vector(Mask(gradients[v]) & (counting() % 2 == 0));
+      UNROLLED(j, J) {
+        Vector value = Vector(Mask(filled(x[j * LANES])) & (counting() % 2 == 0));
+        UNROLLED(v, V) sum[j][v] += value * gradient[v];
+      }
+    }
   }
   UNROLLED(j, J) UNROLLED(v, V) sums[j * pitch + v] += sum[j][v];
+}
+
+// From a vector for each of the first `channels`, one for each PER samples, `step` apart.
+template <int PER> APART void turn_channels(Vector* to, int step, const Vector* from, int channels) {
+  Vector v[LANES / PER];
+  UNROLLED(i, LANES / PER) v[i] = i < channels ? from[i] : Vector{};
+  turn<PER>(v);
+  UNROLLED(i, LANES / PER) to[i * step] = v[i];
 }
 
 // The arguments are those of Convolution. A run is the KW * CI vectors that one row of a window covers.
@@ -77,17 +100,19 @@ template <int N, int CI, int H, int W, int CO, int KH, int KW, int SH, int SW, i
 
   // For output channels that fill vectors: dy is transposed to have them in the lanes, and x is broadcast.
   static void by_channels(float* dw, const Vector* dy, const Vector* x) {
-    constexpr int VECTORS = ceiling(CO, LANES), STEP = tile_size(VECTORS, REGISTERS >= 32 ? 4 : 2);
+    // Where the last vector would be half empty, the lanes have two samples of half as many channels.
+    constexpr int PER = ceiling(CO, LANES / 2) % 2 ? 2 : 1, WIDTH = LANES / PER;
+    constexpr int VECTORS = ceiling(CO, WIDTH), STEP = tile_size(VECTORS, REGISTERS >= 32 ? 4 : 2);
     constexpr int MOST = (REGISTERS - 1 - STEP) / STEP;
     // A tile that stays within one tap is never partly in the padding.
     constexpr int TAPS = tile_size(PW && CI * STEP >= 12 && CI % tile_size(CI, MOST) == 0 ? CI : RUN, MOST);
-    constexpr int STRIP = std::max(4, 16384 / int(STEP * LANES * sizeof(Vector))), STRIPS = ceiling(OH * OW, STRIP);
+    constexpr int STRIP = std::max(4, 16384 / int(STEP * WIDTH * sizeof(Vector))), STRIPS = ceiling(OH * OW, STRIP);
     constexpr int SUMS = KH * RUN * VECTORS;
     constexpr int TILES = KH * ceiling(RUN, TAPS) * ceiling(VECTORS, STEP);
     constexpr int LINES = ceiling(std::max(CO, SW * CI) * LANES, LINE * TILES);
     Vector* all = scratch<0>(THREADS * SUMS);
     shares(BLOCKS * STRIPS, [&](int thread, int first, int end) {
-      Vector *sums = all + thread * SUMS, *turned = scratch<1>(STRIP * LANES * STEP);
+      Vector *sums = all + thread * SUMS, *turned = scratch<1>(STRIP * WIDTH * STEP);
       std::memset(sums, 0, SUMS * sizeof(Vector));
       for (int job = first; job < end; job++) {
         long b = job / STRIPS;
@@ -102,9 +127,8 @@ template <int N, int CI, int H, int W, int CO, int KH, int KW, int SH, int SW, i
         tiles<VECTORS, STEP>([&](int v, auto vectors) {
           constexpr int V = SIZE(vectors);
           for (int p = 0; p < pixels; p++) for (int i = 0; i < V; i++)
-            transpose(turned + p * LANES * V + i, V,
-                      (const float*)(dy + (b * OH * OW + start + p) * CO + (v + i) * LANES), LANES,
-                      CO - (v + i) * LANES, LANES);
+            turn_channels<PER>(turned + p * WIDTH * V + i, V, dy + (b * OH * OW + start + p) * CO + (v + i) * WIDTH,
+                               CO - (v + i) * WIDTH);
           for (int kh = 0; kh < KH; kh++) tiles<RUN, TAPS>([&](int k, auto taps) {
             constexpr int J = SIZE(taps);
             Vector edges[STRIP][J];
@@ -119,15 +143,17 @@ template <int N, int CI, int H, int W, int CO, int KH, int KW, int SH, int SW, i
                 windows[p] = edges[p];
               }
             }
-            channel_sums<V, J, LINES>(sums + (kh * RUN + k) * VECTORS + v, VECTORS, turned, windows, pixels, samples,
-                                      ahead);
+            channel_sums<V, J, PER, LINES>(sums + (kh * RUN + k) * VECTORS + v, VECTORS, turned, windows, pixels,
+                                           samples, ahead);
           });
         });
       }
     });
     for (int i = SUMS; i < THREADS * SUMS; i++) all[i % SUMS] += all[i];
-    for (int k = 0; k < KH * RUN; k++) for (int co = 0; co < CO; co++)
-      dw[place(co, k)] = ((const float*)(all + k * VECTORS))[co];
+    for (int k = 0; k < KH * RUN; k++) for (int co = 0; co < CO; co++) {
+      const float* parts = (const float*)(all + k * VECTORS) + co * PER;
+      dw[place(co, k)] = PER == 1 ? parts[0] : parts[0] + parts[PER - 1];
+    }
   }
 
  private:
