@@ -84,10 +84,7 @@ def write(folder: Path, facts: Manifest, states: dict[int, State]) -> None:
     try:
         for rank, state in states.items():
             tree = torch.frombuffer(bytearray(json.dumps(state.tree).encode()), dtype=torch.uint8)
-            content = safetensors.torch.save(state.tensors | {_TREE: tree})
-            with _files.replacing(str(_file(folder, rank))) as file:
-                file.write(content)
-            files[_file(folder, rank).name] = {"bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
+            files[_file(folder, rank).name] = _save(_file(folder, rank), state.tensors | {_TREE: tree})
         _sync(folder)
         manifest = {"format": _FORMAT, "version": VERSION, **facts, "members": sorted(states), "files": files}
         with _files.replacing(str(folder / f"manifest-{min(states)}.json")) as file:
@@ -151,6 +148,18 @@ def set_aside(directory: Path) -> None:
         if any(folder.glob("manifest-*.json")):
             with contextlib.suppress(FileNotFoundError):
                 folder.rename(folder.with_name(f"unusable-{folder.name}-{time.time_ns()}"))
+
+
+def _save(path: Path, tensors: dict[str, torch.Tensor]) -> dict[str, Any]:
+    """Write a file with no copy of it in memory, and return its entry in the manifest."""
+    try:
+        path.parent.mkdir(exist_ok=True)
+        safetensors.torch.save_file(tensors, path)
+        with open(path, "rb") as file:
+            os.fsync(file.fileno())
+            return {"bytes": path.stat().st_size, "sha256": hashlib.file_digest(file, "sha256").hexdigest()}
+    except (OSError, safetensors.SafetensorError) as error:
+        raise OSError(None, f"Cannot write {path}: {getattr(error, 'strerror', error)}") from None
 
 
 def _file(folder: Path, rank: int) -> Path:
