@@ -228,14 +228,16 @@ def _from_torch(result: Any) -> Any:
 
 def _accept_tensors_in_autograd_functions() -> None:
     """Make ``Function.apply`` take Tensors. torch would treat one as a constant, and silently give no gradient."""
-    original = vars(torch.autograd.Function)["apply"].__func__
+    # A classmethod in Python or, from torch 2.16 at the latest, in C.
+    descriptor = vars(torch.autograd.Function)["apply"]
 
-    @functools.wraps(original)
+    @functools.wraps(descriptor)
     def apply(cls: type, *args: Any, **kwargs: Any) -> Any:
+        original = descriptor.__get__(None, cls)
         if not any(isinstance(value, Tensor) for value in (*args, *kwargs.values())):
-            return original(cls, *args, **kwargs)
+            return original(*args, **kwargs)
         args, kwargs = map_leaves(_to_torch, (args, kwargs))
-        return _from_torch(original(cls, *args, **kwargs))
+        return _from_torch(original(*args, **kwargs))
 
     setattr(torch.autograd.Function, "apply", classmethod(apply))  # noqa: B010
 
