@@ -5,12 +5,16 @@ the hosts first exchange a checksum of what each is about to do, in a call of fi
 """
 
 import functools
+import socket
+import time
 import zlib
 from typing import Any
 
 import numpy as np
 import torch
 import torch.distributed as dist
+
+from cellnet.communication._watchdog import GRACE_SECONDS
 
 _TEXT_BYTES = 160
 _ADVICE = "Every rank must call the same collectives in the same order, on the same shapes and dtypes."
@@ -22,9 +26,13 @@ def describe(name: str, shape: torch.Size, dtype: torch.dtype) -> str:
 
 
 class Hosts:
-    """Small exchanges between the members' hosts: through `mpi` if there is one, or else through the gloo `backend`."""
+    """Small exchanges between the members' hosts: through `mpi` if there is one, or else through the gloo `backend`.
 
-    def __init__(self, size: int, mpi: Any, backend: Any) -> None:
+    A call of gloo's takes as long as a small network's step. So the checksums use `lines` where there are any: on rank
+    0 a socket to each other rank, and on the others the one to rank 0.
+    """
+
+    def __init__(self, size: int, mpi: Any, backend: Any, lines: dict[int, socket.socket]) -> None:
         self._size, self._mpi, self._backend = size, mpi, backend
         self._numbers = np.zeros(3, np.int64)
         self._options = dist.AllreduceOptions()
@@ -33,6 +41,8 @@ class Hosts:
             from mpi4py import MPI
 
             self._maximum = functools.partial(mpi.Allreduce, MPI.IN_PLACE, [self._numbers, MPI.INT64_T], MPI.MAX)
+        elif lines:
+            self._maximum = functools.partial(self._maximum_at_rank_0, lines)
         else:
             self._maximum = functools.partial(self._gloo_maximum, [torch.from_numpy(self._numbers)])
 
@@ -64,6 +74,23 @@ class Hosts:
         else:
             self._backend.recv([torch.from_numpy(text)], peer, tag).wait()
         return _decoded(text)
+
+    def _maximum_at_rank_0(self, lines: dict[int, socket.socket]) -> None:
+        numbers = self._numbers
+        try:
+            if 0 in lines:
+                lines[rank := 0].sendall(numbers.tobytes())
+            for rank in lines:
+                theirs = np.frombuffer(
+                    lines[rank].recv(numbers.nbytes, socket.MSG_WAITALL), numbers.dtype, len(numbers)
+                )
+                np.maximum(numbers, theirs, numbers)
+            for rank in lines.keys() - {0}:
+                lines[rank].sendall(numbers.tobytes())
+        except (OSError, ValueError):
+            # The watchdog knows which rank ended first, and how.
+            time.sleep(GRACE_SECONDS + 1)
+            raise RuntimeError(f"The connection to rank {rank} has closed.") from None
 
     def _gloo_maximum(self, tensors: list[torch.Tensor]) -> None:
         self._backend.allreduce(tensors, self._options).wait()

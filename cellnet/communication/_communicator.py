@@ -1,6 +1,7 @@
 """Collectives on real tensors: NCCL on GPUs, gloo on CPUs, and MPI as the CPU's fast path."""
 
 import functools
+import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -43,6 +44,8 @@ class Communicator:
     ranks: Sequence[int] = ()
     #: A gloo backend of the same ranks, where `process_group` takes no CPU tensors.
     cpu_backend: Any = None
+    #: For the group of all ranks where there is no MPI: see `Hosts`.
+    lines: dict[int, socket.socket] = field(default_factory=dict)
     #: What graphs and the watchdog call the group, since groups of different ranks may share a name.
     key: str = field(init=False)
     _started: dict[int, tuple[torch.Tensor, dist.Work | None]] = field(init=False, default_factory=dict)
@@ -58,7 +61,7 @@ class Communicator:
 
     @functools.cached_property
     def _hosts(self) -> Hosts:
-        return Hosts(self.size, self.mpi, self.cpu_backend or self.process_group)
+        return Hosts(self.size, self.mpi, self.cpu_backend or self.process_group, self.lines)
 
     def vote(self, value: int, what: str = "a vote") -> int:
         """The largest of the members' `value`. It does not wait for a GPU."""

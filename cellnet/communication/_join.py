@@ -31,7 +31,7 @@ def join() -> None:
     device = context._device()
     _set_transport_defaults(placement)
     store: dist.Store = dist.HashStore()
-    mpi = None
+    mpi, lines = None, {}
     if placement.size > 1:
         _failure.install(placement.rank)
         with _roll_call.while_joining(placement):
@@ -39,7 +39,8 @@ def join() -> None:
             _failure.listeners.append(lambda how: _abort_mpi_at_exit(mpi))
             server = _rendezvous.open_store(placement, mpi)
             store = dist.PrefixStore(f"cellnet/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", server)
-            _start_watchdog(placement, store, server.host, limit)
+            _start_watchdog(placement, _rendezvous.connect(placement, store, server.host, "watchdog"), limit)
+            lines = {} if mpi else _rendezvous.connect(placement, store, server.host, "checksums")
         neighbours = _meet_neighbours(placement, store, device)
         _share_cores(neighbours)
         _check_gpus(placement, neighbours)
@@ -67,6 +68,7 @@ def join() -> None:
         mpi,
         order,
         cpu_backend=_rendezvous.cpu_backend(store, placement.rank, placement.size) if lacks_cpu else None,
+        lines=lines,
     )
     _world.begun[_world.WORLD] += 0
     context._settings.placement = placement
@@ -136,20 +138,8 @@ def _set_transport_defaults(placement: Placement) -> None:
     os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
 
 
-def _start_watchdog(placement: Placement, store: dist.Store, host: str, limit: float) -> None:
+def _start_watchdog(placement: Placement, peers: dict[int, socket.socket], limit: float) -> None:
     global _watchdog
-    peers: dict[int, socket.socket] = {}
-    if placement.rank == 0:
-        with _rendezvous.listen(placement) as listener:
-            listener.settimeout(_rendezvous.torchs_timeout().total_seconds())
-            store.set("watchdog", str(listener.getsockname()[1]))
-            while len(peers) < placement.size - 1:
-                peer, _ = listener.accept()
-                peers[int.from_bytes(peer.recv(4, socket.MSG_WAITALL))] = peer
-    else:
-        address = _rendezvous.LOOPBACK if _rendezvous.stays_on_loopback(placement) else host
-        peers[0] = socket.create_connection((address, int(store.get("watchdog"))))
-        peers[0].sendall(placement.rank.to_bytes(4))
     _watchdog = Watchdog(placement.rank, placement.size, peers, limit)
     _failure.listeners.append(_watchdog.say_failed)
 

@@ -71,6 +71,27 @@ def listen(placement: Placement, port: int = 0) -> socket.socket:
         ) from None
 
 
+def connect(placement: Placement, store: dist.Store, host: str, purpose: str) -> dict[int, socket.socket]:
+    """By rank: on rank 0, which is on `host`, a connection to each other rank, and on the others the one to rank 0."""
+    peers: dict[int, socket.socket] = {}
+    if placement.rank == 0:
+        with listen(placement) as listener:
+            listener.settimeout(torchs_timeout().total_seconds())
+            store.set(purpose, str(listener.getsockname()[1]))
+            while len(peers) < placement.size - 1:
+                peer, _ = listener.accept()
+                peers[int.from_bytes(peer.recv(4, socket.MSG_WAITALL))] = peer
+    else:
+        peers[0] = socket.create_connection(
+            (LOOPBACK if stays_on_loopback(placement) else host, int(store.get(purpose)))
+        )
+        peers[0].sendall(placement.rank.to_bytes(4))
+    for peer in peers.values():
+        peer.settimeout(None)
+        peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return peers
+
+
 def open_store(placement: Placement, mpi: Any) -> dist.TCPStore:
     host, port = _agreed_address(placement, os.environ)
     # torchrun's agent serves the store, and keeps it when it restarts its ranks.

@@ -9,7 +9,7 @@ from cellnet.common import Parameter
 from cellnet.communication import _objects, _world
 from cellnet.communication._communicator import Communicator
 
-# A vote costs about 10 microseconds through MPI and 500 through gloo, which is a third of a small network's step.
+# Without MPI, a group of some of the ranks votes through gloo, which takes as long as a small network's step.
 _STEPS_BETWEEN_SLOW_VOTES = 10
 
 
@@ -20,7 +20,8 @@ class Team:
         self.group = group if group is not None and group.size > 1 else None
         self.rank, self.size = (self.group.rank, self.group.size) if self.group else (0, 1)
         #: It is fixed, and not timed, so that the same job always stops at the same step.
-        self.steps_between_votes = _STEPS_BETWEEN_SLOW_VOTES if self.group and self.group.mpi is None else 1
+        is_slow = self.group and self.group.mpi is None and not self.group.lines
+        self.steps_between_votes = _STEPS_BETWEEN_SLOW_VOTES if is_slow else 1
 
     @classmethod
     def of_job(cls) -> "Team":

@@ -42,21 +42,16 @@ def steps_taken(model, *arguments, callbacks=()):
     return steps
 
 
-def next_vote(step):
-    """Without MPI the ranks vote every ten steps."""
-    return step if communication.get_group_size() == 1 or "TORCHELASTIC_RUN_ID" not in os.environ else 10
-
-
 def test_a_stop_on_one_rank_stops_all_at_the_same_step():
     rank, size = data_parallel()
-    assert steps_taken(model_of(), 2, own_batches(12), callbacks=[Calls(3)] * (rank == size - 1)) == next_vote(3)
+    assert steps_taken(model_of(), 2, own_batches(12), callbacks=[Calls(3)] * (rank == size - 1)) == 3
 
 
 def test_a_step_with_its_own_reducer_is_stopped_together_too():
     rank, net = communication.get_rank(), classifier()
     step = nn.TrainOneStepCell(nn.WithLossCell(net, nn.CrossEntropyLoss()), nn.SGD(net.trainable_params()))
     step.grad_reducer = nn.DistributedGradReducer(step.weights)
-    assert steps_taken(Model(step), 2, own_batches(12), callbacks=[Calls(3)] * (rank == 0)) == next_vote(3)
+    assert steps_taken(Model(step), 2, own_batches(12), callbacks=[Calls(3)] * (rank == 0)) == 3
 
 
 def test_a_multi_node_optimizer_makes_the_ranks_stop_together_too():
@@ -64,7 +59,7 @@ def test_a_multi_node_optimizer_makes_the_ranks_stop_together_too():
     model = Model(
         net, nn.CrossEntropyLoss(), parallel.create_multi_node_optimizer(nn.SGD(net.trainable_params()), comm)
     )
-    assert steps_taken(model, 2, own_batches(12), callbacks=[Calls(3)] * (comm.rank == 0)) == next_vote(3)
+    assert steps_taken(model, 2, own_batches(12), callbacks=[Calls(3)] * (comm.rank == 0)) == 3
 
 
 def test_a_nan_on_the_last_rank_stops_all_and_rank_0_says_so(capfd, monkeypatch):

@@ -119,7 +119,7 @@ def signalled(command, number, folder, env=None):
 
 @pytest.mark.parametrize(
     ("launcher", "number", "step"),
-    [("mpirun", signal.SIGTERM, 27), ("torchrun", signal.SIGINT, 30)],
+    [("mpirun", signal.SIGTERM, 27), ("torchrun", signal.SIGINT, 27)],
     indirect=["launcher"],
 )
 def test_a_signal_to_cellnet_run_saves_however_long_that_takes(launcher, number, step, unbroken, tmp_path):

@@ -150,7 +150,7 @@ class Snapshot(Callback):
         position.step, position.steps = position.step + 1, position.steps + 1
         if self._feed is None:
             self._warn_of_own_passes("Loop over snapshot.batches(dataset), and leave advance out.")
-        self._after_step(vote=True)
+        self._after_step()
 
     def save(self) -> None:
         """Take a snapshot: in a callback or the body of `epochs` or `batches`, when that step or epoch ends."""
@@ -261,11 +261,10 @@ class Snapshot(Callback):
     def _is_due(self) -> bool:
         return self._wanted is not None or (self._steps is not None and self._position.steps % self._steps == 0)
 
-    def _after_step(self, vote: bool = False) -> None:
+    def _after_step(self) -> None:
         if self._is_due():
             self._take()
-        if vote or self._position.steps % self._team.steps_between_votes == 0:
-            self._vote()
+        self._vote()
 
     def _after_epoch(self, last: bool) -> None:
         if last or self._steps is None or self._wanted:
