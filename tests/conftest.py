@@ -1,3 +1,4 @@
+import logging.handlers
 import os
 import tempfile
 
@@ -31,6 +32,15 @@ def graph_mode():
 def each_mode(request):
     cellnet.set_context(mode=cellnet.PYNATIVE_MODE if request.param == "pynative" else cellnet.GRAPH_MODE)
     return request.param
+
+
+@pytest.fixture
+def log():
+    """A handler of the root logger, whose ``buffer`` has the records."""
+    handler = logging.handlers.BufferingHandler(capacity=1000)
+    logging.getLogger().addHandler(handler)
+    yield handler
+    logging.getLogger().removeHandler(handler)
 
 
 def pytest_configure(config):

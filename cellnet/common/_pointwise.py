@@ -175,9 +175,15 @@ def clamp(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
     if min is None and max is None:
         raise ValueError("clamp needs min, max or both, but both are None.")
     data = widened(unwrap(input))
-    for name, limit in (("min", min), ("max", max)):
+    for name, limit, is_past in (("min", min, torch.lt), ("max", max, torch.gt)):
         if limit is not None:
-            data = data.clamp(**{name: operand(limit)})
+            limit = operand(limit)
+            # On the limit itself, the gradient of torch's clamp depends on its version.
+            data = (
+                data.clamp(**{name: limit})
+                if not data.requires_grad
+                else torch.where(is_past(data, limit), limit, data)
+            )
     return wrap(data)
 
 

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 
 from cellnet import _checks
 from cellnet.common import Tensor, _pointwise
+from cellnet.common._pointwise import clamp
 from cellnet.common.tensor import _unwrap, _wrap
 
 __all__ = [
@@ -23,7 +24,7 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
 
 def relu6(x: Tensor) -> Tensor:
     """``min(max(x, 0), 6)``."""
-    return _wrap(torch.relu(_unwrap(x)).clamp(max=6))
+    return clamp(_wrap(torch.relu(_unwrap(x))), max=6)
 
 
 def leaky_relu(input: Tensor, alpha: float = 0.2) -> Tensor:
@@ -69,7 +70,7 @@ def hardsigmoid(input: Tensor) -> Tensor:
 def hardswish(input: Tensor) -> Tensor:
     """``input * relu6(input + 3) / 6``."""
     x = _unwrap(input)
-    return _wrap(x * ((x + 3).clamp(0, 6) / 6))
+    return _wrap(x * (clamp(_wrap(x + 3), 0, 6)._data / 6))
 
 
 def softmax(input: Tensor, axis: int = -1, *, dtype: Any = None) -> Tensor:

@@ -14,14 +14,14 @@ def test_a_bad_label_under_built_in_cells_names_the_programs_line(graph_mode):
         step(ops.ones((1, 2)), Tensor([7]))
 
 
-def test_a_shape_error_in_a_trace_logs_no_traceback(graph_mode, caplog, monkeypatch):
+def test_a_shape_error_in_a_trace_logs_no_traceback(graph_mode, log, monkeypatch):
     class Square(nn.Cell):
         def construct(self, x):
             return ops.matmul(x, x)
 
-    log = logging.getLogger("torch._subclasses.fake_tensor")
-    monkeypatch.setattr(log, "handlers", [caplog.handler])
+    logger = logging.getLogger("torch._subclasses.fake_tensor")
+    monkeypatch.setattr(logger, "handlers", [log])
     with pytest.raises(RuntimeError, match=r"In Square, at .*: return ops.matmul\(x, x\)"):
         Square()(ops.ones((2, 3)))
-    assert [record for record in caplog.records if record.name == log.name] == []
-    assert not log.disabled
+    assert [record for record in log.buffer if record.name == logger.name] == []
+    assert not logger.disabled

@@ -423,20 +423,24 @@ def test_the_clock_is_not_frozen_into_a_graph():
     assert first < second
 
 
-def test_every_log_message_comes_once(caplog):
+def test_every_log_message_comes_once(log):
     cell = Custom(lambda s, x: logging.getLogger(__name__).warning("step") or x)
     with pytest.warns(CellnetWarning, match="logs a message"):
         for _ in range(4):
             cell(ONE)
-    assert caplog.messages.count("step") == 4
+    assert [record.msg for record in log.buffer].count("step") == 4
 
 
-def test_a_warning_that_is_logged_once_does_not_keep_later_calls_from_a_graph(caplog):
+def test_a_warning_that_is_logged_once_does_not_keep_later_calls_from_a_graph(log):
     warn_once = functools.cache(lambda: logging.getLogger(__name__).warning("old setting"))
     cell = Custom(lambda s, x: warn_once() or x)
     for _ in range(3):
         cell(ONE)
-    assert (caplog.messages.count("old setting"), len(stats(cell).graphs), stats(cell).op_by_op_calls) == (1, 1, 1)
+    assert (
+        [record.msg for record in log.buffer].count("old setting"),
+        len(stats(cell).graphs),
+        stats(cell).op_by_op_calls,
+    ) == (1, 1, 1)
 
 
 def test_a_logger_does_not_bring_torchs_loggers_into_reach():
