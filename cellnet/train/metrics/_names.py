@@ -38,9 +38,9 @@ def get_metric_fn(name: str, *args: Any, **kwargs: Any) -> Metric:
 def get_metrics(metrics: dict[str, Metric] | set[str] | None) -> dict[str, Metric] | None:
     """A dict of metrics, from such a dict or from a set of names. A set is sorted, so that all ranks have one order."""
     if isinstance(metrics, set | frozenset):
-        for metric in metrics:
-            if isinstance(metric, Metric):
-                raise TypeError(f"A Metric needs a name. Pass a dict: metrics={{'name': {type(metric).__name__}()}}.")
+        for item in metrics:
+            if isinstance(item, Metric):
+                raise TypeError(f"A Metric needs a name. Pass a dict: metrics={{'name': {type(item).__name__}()}}.")
         return {name: get_metric_fn(name) for name in sorted(metrics, key=str)}
     if not isinstance(metrics, dict | None):
         raise TypeError(f"metrics must be a dict of Metrics, a set of names or None, but got {metrics!r}.")
