@@ -50,7 +50,8 @@ def read(path: str, wanted: Callable[[str], bool]) -> tuple[Stored, bool]:
     values: Stored = {}
     crc = 0
     try:
-        with safe_open(path, framework="pt") as file:
+        # The library opens its path twice, and another rank may replace the file in between.
+        with open(path, "rb") as held, safe_open(f"/dev/fd/{held.fileno()}", framework="pt") as file:
             metadata = file.metadata() or {}
             tensors = {name: file.get_tensor(name) for name in sorted(file.keys())}
     except (SafetensorError, RuntimeError, TypeError) as error:  # The last two are torch's, for an absurd shape.
