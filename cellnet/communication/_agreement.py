@@ -84,7 +84,7 @@ class Hosts:
                 theirs = np.frombuffer(
                     lines[rank].recv(numbers.nbytes, socket.MSG_WAITALL), numbers.dtype, len(numbers)
                 )
-                np.maximum(numbers, theirs, numbers)
+                np.maximum(numbers, theirs, out=numbers)
             for rank in lines.keys() - {0}:
                 lines[rank].sendall(numbers.tobytes())
         except (OSError, ValueError):

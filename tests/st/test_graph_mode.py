@@ -29,7 +29,8 @@ def test_a_collective_in_a_branch_runs_when_an_op_by_op_rank_runs_it():
     update = 3 * sum(range(1, size + 1))
     assert seen == [update * (steps // 3) for steps in range(1, 8)]
     if run is not step:
-        assert (len(compiler.stats(run).graphs), compiler.stats(run).op_by_op_calls) == (3, 0)
+        # One rank has no collective, so its branch is a masked update.
+        assert (len(compiler.stats(run).graphs), compiler.stats(run).op_by_op_calls) == (3 if size > 1 else 1, 0)
 
 
 def test_a_torch_module_is_broadcast_and_its_gradients_are_reduced(each_mode):
