@@ -21,7 +21,7 @@ def own_state() -> State:
     own = [entry for entry in frames if not entry.filename.startswith(PACKAGE_DIR)]
     shown = [entry for entry in frames if entry in own[-_FRAMES:] or entry in frames[-2:]]
     return {
-        "waits": wait and wait.what,
+        "waits": wait and wait.what + _world.purpose,
         "begun": dict(_world.begun),
         "steps": _world.steps,
         "stack": "".join(traceback.format_list(shown)),

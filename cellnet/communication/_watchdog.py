@@ -40,6 +40,7 @@ class Watchdog:
         self._wait: _world.Wait | None = None
         self._waited, self._number = 0.0, 0
         self._building: set[int] = set()
+        self._local_steps, self._since_local_step = 0, limit
         #: The ranks that have found the job stuck, and where each rank was then.
         self._stuck: set[int] = set()
         self._states: dict[int, _stalls.State] = {}
@@ -103,7 +104,11 @@ class Watchdog:
 
     def _take_a_beat(self) -> None:
         wait = _world.waiting
-        building = _world.building and wait is None
+        self._since_local_step += self._beat
+        if self._local_steps != _world.local_steps:
+            self._local_steps, self._since_local_step = _world.local_steps, 0
+        # Rounds of local SGD differ in length, so a rank that still takes steps is waited for like one that compiles.
+        building = (_world.building or self._since_local_step < self._limit) and wait is None
         self._send({"rank": self._rank, "building": building or (self._rank == 0 and bool(self._building))})
         # Each replay of a CUDA graph waits with the same object.
         number = _world.begun[wait.key] if wait else 0

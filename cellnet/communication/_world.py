@@ -40,6 +40,10 @@ before_release: list[Callable[[], None]] = []
 waiting: Wait | None = None
 building = False
 steps = 0
+#: Those of the steps that send nothing. Other ranks may wait long for a rank that takes them.
+local_steps = 0
+#: What the waits of this moment are for, if their own descriptions do not tell.
+purpose = ""
 #: While collectives are captured and do not run: for each, what its host must do whenever it is replayed.
 captured: list[Callable[[], object]] | None = None
 
@@ -79,9 +83,21 @@ def count(key: str) -> None:
     begun[key] += 1
 
 
-def count_step() -> None:
-    global steps
+def count_step(is_local: bool = False) -> None:
+    global steps, local_steps
     steps += 1
+    local_steps += is_local
+
+
+@contextmanager
+def in_order_to(text: str) -> Iterator[None]:
+    """If this rank is stuck in this block, the report says that it waits in order to `text`."""
+    global purpose
+    purpose = f" in order to {text}"
+    try:
+        yield
+    finally:
+        purpose = ""
 
 
 @contextmanager

@@ -69,7 +69,9 @@ class MultiNodeChainList(Cell):
         _refuse_data_parallel()
         tape, group = _tape(), _world.communicator(self._comm.group)
         if self._steps is None:
-            self._steps = _wiring.schedule(self._gather(self._links), group.rank)
+            links = " and ".join(map(str, self._links))
+            with _world.in_order_to(f"check the wiring of {links}, which each rank that is named there must name too"):
+                self._steps = _wiring.schedule(self._gather(self._links), group.rank)
         queues: defaultdict[int, deque[Any]] = defaultdict(deque)
         result = output = _wrap(torch.empty(0, device=context._device()))
         for action, link, peer in self._steps:

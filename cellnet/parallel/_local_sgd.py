@@ -10,6 +10,7 @@ from cellnet import _checks, nn
 from cellnet.common import Parameter, Tensor, _tracing, float64
 from cellnet.common.tensor import _wrap
 from cellnet.communication import _world
+from cellnet.nn.wrap.cell_wrapper import _chains
 from cellnet.nn.wrap.grad_reducer import _broadcast
 
 # Shares that were computed in float32 must pass.
@@ -78,9 +79,14 @@ class FedProx(nn.Optimizer):
 
         Those are its floating Parameters without ``requires_grad``, such as BatchNorm's.
         """
+        if _chains(network):
+            raise ValueError(
+                f"{self.cls_name} averages over all ranks, so it would mix the parts of a MultiNodeChainList. "
+                "Train a chain with an optimizer of cellnet.nn."
+            )
         known = set(map(id, (*self.parameters, *self._statistics)))
-        new = [p for p in network.get_parameters() if not p.requires_grad and id(p) not in known]
-        self._statistics += new
+        new = [p for p in network.get_parameters() if id(p) not in known]
+        self._statistics += [p for p in new if not p.requires_grad]
         _share(new)
 
     def construct(self, gradients: Sequence[Tensor]) -> bool:
@@ -150,6 +156,8 @@ class FedProx(nn.Optimizer):
         checksums, share, lengths, rates, *parts = total.split(
             [size, 1, count, count, *map(len, origins), *(p.size for p in statistics)]
         )
+        if share > 1 + _SHARE_TOLERANCE:
+            self._reported = None  # No further client could mend it, so the round's blocks can be run again.
         self._check_round(share.item(), checksums.tolist())
         for index, origin, part in zip(trained, origins, parts, strict=False):
             change, rate = lengths[index] * part / share**2, rates[index] / share
@@ -174,7 +182,9 @@ class FedProx(nn.Optimizer):
         divisors, lengths = self._normalization(steps, total)
         rates = torch.where(steps > 0, rates, self._rate_row())
         changes = [(self._origin(index) - _flat(self.parameters[index])) / divisors[index] for index in self._trained()]
-        return torch.cat([steps.new_ones(1), lengths, rates, *changes, *map(_flat, self._averaged())]).mul_(ratio)
+        terms = torch.cat([steps.new_ones(1), lengths, rates, *changes, *map(_flat, self._averaged())])
+        # A frozen mask may hold infinities, which times 0 are NaN.
+        return terms.mul_(ratio) if ratio else terms.zero_()
 
     def _trained(self) -> list[int]:
         return [index for index, p in enumerate(self.parameters) if p.requires_grad and not p.layerwise_parallel]

@@ -187,6 +187,18 @@ def _chains(page):
     assert (page["pair"].size, page["replicas"].size) == (2, 1)
 
 
+@script("local-sgd.md", job=True)
+def _local_sgd(page):
+    cellnet.set_seed(_rank())
+    net, (images, labels) = nn.Dense(4, 3), _arrays(600)
+    page.run("dirichlet_partition", net=net, images=images, labels=labels, rounds=10)
+    assert (net(images).asnumpy().argmax(axis=1) == labels).mean() > 0.7
+    before = _weights(net)
+    page.run(my_parts=[page["part"]])
+    ranks.assert_close(_weights(net), before)  # The sample's clients take no steps.
+    ranks.assert_same_bits_on_all_ranks(net)
+
+
 @script("checkpoints.md")
 def _checkpoints(page):
     page.run(net=nn.Dense(4, 3))

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 
 import cellnet
-from cellnet import Parameter, Tensor, compiler, nn, ops, parallel
+from cellnet import Parameter, Tensor, compiler, dataset, nn, ops, parallel, train
 from tests.st.ranks import MODES
 
 # The dtypes of weights and data, and of the normalisation, and the tolerance.
@@ -477,3 +477,28 @@ def test_what_would_give_wrong_numbers_is_refused(comm, each_mode):
     cellnet.set_auto_parallel_context(parallel_mode="data_parallel")
     with pytest.raises(RuntimeError, match=r"comm\.split"):
         chain(Tensor(1.0))
+
+
+def test_local_sgd_and_a_loss_scale_over_two_chains_are_refused(comm):
+    net = nn.SequentialCell(chain_of(comm, (Scale(2.0),)), chain_of(comm, (Scale(3.0),)))
+    with pytest.raises(ValueError, match="mix the parts"):
+        nn.TrainOneStepCell(net, parallel.FedAvg(net.trainable_params(), 0.1))
+    step = nn.TrainOneStepWithLossScaleCell(net, nn.SGD(net.trainable_params()), Tensor(8.0))
+    with pytest.raises(NotImplementedError, match="holds 2 chains"):
+        step(Tensor(1.0))
+
+
+def test_each_rank_keeps_its_own_part_in_checkpoints_and_snapshots(pair, tmp_path):
+    folder = pair.bcast_obj(str(tmp_path))
+    data = dataset.NumpySlicesDataset((np.ones((2, 1), np.float32),)).batch(1)
+    ends = pair.rank - 1 if pair.rank else None, pair.rank + 1 if pair.rank + 1 < pair.size else None
+
+    def trained(epochs, *callbacks):
+        chain = chain_of(pair, (Scale(pair.rank + 2.0), *ends))
+        train.Model(chain, optimizer=nn.SGD(chain.trainable_params(), 0.01)).train(epochs, data, callbacks=callbacks)
+        return chain[0].factor.item()
+
+    saver = train.ModelCheckpoint(directory=folder)
+    factor = trained(1, saver, train.Snapshot(f"{folder}/snapshots"))
+    assert train.load_checkpoint(f"{folder}/CKP_rank{pair.rank}-1_2.ckpt")["0.factor"].item() == factor
+    assert trained(2, train.ModelCheckpoint(directory=folder), train.Snapshot(f"{folder}/snapshots")) == trained(2)

@@ -37,3 +37,4 @@ chain(Tensor(1.0))
     outcome = jobs.run_job(2, [sys.executable, "-c", program], env={"CELLNET_TIMEOUT": "10"}, timeout=120)
     assert outcome.status != 0
     assert "Rank 0 has waited 10 s for rank 1" in outcome.output, outcome.output
+    assert "check the wiring of link 0 of rank 0" in outcome.output

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cellnet
-from cellnet import Tensor, dataset, nn
+from cellnet import Parameter, Tensor, dataset, nn
 from cellnet.communication import _world, get_group_size, get_rank
 from cellnet.parallel import FedAvg, FedNova
 from cellnet.train import Model
@@ -111,3 +111,28 @@ def test_weights_that_one_rank_alone_has_loaded_are_an_error(peers):
         step.network.x.set_data(3.0)
     with pytest.raises(RuntimeError, match="ranks 0 and 1 began this round with different weights"):
         step.optimizer.average()
+
+
+def test_parameters_outside_the_optimizer_start_as_rank_0s(job):
+    cellnet.set_seed(get_rank())
+    net = nn.SequentialCell(nn.Dense(1, 1), nn.Dense(1, 1))
+    nn.TrainOneStepCell(net, FedAvg(net[1].trainable_params(), 0.1))
+    ranks.assert_same_bits_on_all_ranks(net)
+
+
+def test_a_share_of_0_keeps_the_infinities_of_a_frozen_mask(peers):
+    net = nn.Dense(1, 1)
+    net.mask = Parameter(Tensor([0.0, -np.inf]), requires_grad=False)
+    step = nn.TrainOneStepCell(net, FedAvg(net.trainable_params(), 0.1, ratio=float(get_rank() == 0)))
+    step(Tensor([[get_rank() + 1.0]]))
+    step.optimizer.average()
+    assert net.mask.tolist() == [0, -np.inf]
+
+
+def test_a_round_whose_clients_claim_too_much_can_be_run_again(job):
+    step = quadratic_step(FedAvg)
+    with pytest.raises(ValueError, match="shares sum to"):
+        play_round(step, [(0.6, 0.0, 1)] * 2)
+    assert play_round(step, [(1 / get_group_size(), float(get_rank()), 1)]) == exactly(
+        1.8 + 0.1 * (get_group_size() - 1) / 2
+    )

@@ -86,3 +86,24 @@ def test_a_limit_that_is_no_number_is_refused():
     program = "from cellnet.communication import init; init()"
     outcome = jobs.run([sys.executable, "-c", program], {"CELLNET_TIMEOUT": "10m"})
     assert "CELLNET_TIMEOUT must be a number of seconds" in outcome.stderr
+
+
+def test_a_long_round_of_local_sgd_is_waited_for_until_its_steps_cease(tmp_path):
+    body = """
+        import cellnet
+        from cellnet.parallel import FedAvg
+        cellnet.set_context(mode=cellnet.PYNATIVE_MODE)
+        net = nn.Dense(1, 2)
+        step = nn.TrainOneStepCell(net, FedAvg(net.trainable_params(), 0.1))
+        for _ in range(14 * rank):
+            step(Tensor([[1.0]]))
+            time.sleep(0.5)
+        step.optimizer.average()
+        print("a round is over", flush=True)
+        mark()
+        time.sleep(100 * rank)
+        step.optimizer.average()
+    """
+    outcome = jobs.run_job(2, [sys.executable, write(tmp_path, body)], env=LIMIT, cwd=tmp_path, timeout=90)
+    assert outcome.stdout.count("a round is over") == 2, outcome.output
+    assert "Rank 0 has waited 3 s for rank 1" in outcome.stderr

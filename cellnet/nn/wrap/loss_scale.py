@@ -12,7 +12,7 @@ from cellnet.communication import _graph_ops, _world
 from cellnet.compiler._arguments import map_leaves
 from cellnet.nn.cell import Cell
 from cellnet.nn.optim import Optimizer
-from cellnet.nn.wrap.cell_wrapper import TrainOneStepCell
+from cellnet.nn.wrap.cell_wrapper import TrainOneStepCell, _chains
 
 __all__ = ["DynamicLossScaleUpdateCell", "FixedLossScaleUpdateCell", "TrainOneStepWithLossScaleCell"]
 
@@ -90,10 +90,13 @@ class TrainOneStepWithLossScaleCell(TrainOneStepCell):
         if self._is_data_parallel():
             overflow = _graph_ops.all_reduce(overflow.float().reshape(1), _world.communicator()).reshape(()) > 0
         # The parts of a network that is spread over ranks pass scaled gradients to each other, so they need one scale.
-        for _, cell in self.cells_and_names():
-            if hasattr(cell, "_on_any_rank"):
-                overflow = cell._on_any_rank(overflow)
-        return _wrap(overflow)
+        chains = _chains(self)
+        if len(chains) > 1:
+            raise NotImplementedError(
+                f"{self._describe()} holds {len(chains)} chains, whose ranks could not agree on one scale. "
+                "Put all links in one MultiNodeChainList."
+            )
+        return _wrap(chains[0]._on_any_rank(overflow) if chains else overflow)
 
     def process_loss_scale(self, overflow: Tensor) -> Tensor:
         """Let the update Cell change the scale, and return whether to skip this step's update."""

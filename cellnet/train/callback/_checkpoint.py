@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from cellnet import _checks, nn
+from cellnet.communication import _world
+from cellnet.nn.wrap.cell_wrapper import _chains
 from cellnet.train.callback._callback import Callback, RunContext
 from cellnet.train.callback._reading import step_in_epoch
 from cellnet.train.serialization import save_checkpoint
@@ -75,6 +77,7 @@ class ModelCheckpoint(Callback):
 
     Files of an earlier run are never replaced or removed: the prefix becomes ``<prefix>_1``, and so on. Of the ranks
     that name the same directory and prefix only the lowest writes, and all can read it once `Model.train` returns.
+    Each rank of a `MultiNodeChainList` writes its own part, under ``<prefix>_rank<number>``.
     """
 
     def __init__(
@@ -121,7 +124,13 @@ class ModelCheckpoint(Callback):
         params = run_context.original_args()
         if params.get("mode") == "eval":
             return
-        if "_claimed_elsewhere" not in params:  # A user's own loop.
+        network = params.get("train_network")
+        if isinstance(network, nn.Cell) and _chains(network):
+            suffix = f"_rank{_world.communicator().rank}"
+            if not self._given_prefix.endswith(suffix):
+                self._given_prefix = self._prefix = self._given_prefix + suffix
+            self._claim()
+        elif "_claimed_elsewhere" not in params:  # A user's own loop.
             self._claim()
         self._saved_step, self._saved_time = params.get("cur_step_num", 0), time.monotonic()
         self._place = (0, 0)
