@@ -1,12 +1,13 @@
 import logging.handlers
 import os
+import re
 import tempfile
 
 import pytest
 
 import cellnet
 from cellnet import context
-from cellnet.compiler import _jit
+from cellnet.compiler import _jit, _kernels
 
 
 @pytest.fixture(autouse=True)
@@ -41,6 +42,11 @@ def log():
     logging.getLogger().addHandler(handler)
     yield handler
     logging.getLogger().removeHandler(handler)
+
+
+def pytest_runtest_setup(item):
+    if (item.get_closest_marker("compiles") or re.search("(?<!un)compiled", item.name)) and not _kernels.cpp_compiler():
+        pytest.skip("needs a C++ compiler")
 
 
 def pytest_configure(config):

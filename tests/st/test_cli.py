@@ -86,6 +86,7 @@ def test_run_refuses_a_missing_program_in_one_line(program, tmp_path):
     assert (outcome.status, len(outcome.output.splitlines())) == (1, 1)
 
 
+@pytest.mark.compiles
 def test_doctor_tries_an_all_reduce_and_a_compile():
     outcome = jobs.run([*jobs.CELLNET, "doctor"])
     assert outcome.status == 0, outcome.output

@@ -1,5 +1,6 @@
 """A rank that leaves ends the job if a group or a peer still needs it, and only then."""
 
+import re
 import sys
 
 import pytest
@@ -32,7 +33,8 @@ def job(ranks, program, launcher=None):
 def test_waiting_for_a_rank_that_has_left_ends_the_job(program):
     outcome = job(2, program)
     assert outcome.status != 0
-    assert "rank 1 left the job while rank 0 needs it" in outcome.stderr
+    # On gloo, a receive may fail on the closed connection first.
+    assert re.search("rank 1 left the job( while rank 0 needs it|, and rank 0 failed)", outcome.stderr), outcome.output
 
 
 def test_two_ranks_may_make_a_group_and_talk_after_rank_0_has_left():

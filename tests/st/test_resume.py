@@ -93,8 +93,10 @@ def test_cellnet_run_starts_a_killed_job_again(unbroken, tmp_path):
     assert results(tmp_path) == unbroken
 
 
-def test_cellnet_run_gives_up_after_its_restarts(tmp_path):
-    outcome = jobs.run([*jobs.CELLNET, "run", "--max-restarts", 2, "sh", "-c", "echo run; exit 3"])
+def test_cellnet_run_gives_up_after_its_restarts(launcher):
+    options = ["--launcher", launcher, "--max-restarts", 2]
+    outcome = jobs.run([*jobs.CELLNET, "run", *options, "sh", "-c", "echo run; exit 3"])
+    assert "Traceback" not in outcome.stderr
     assert (outcome.status, outcome.stdout.count("run\n")) == (3, 3)
 
 

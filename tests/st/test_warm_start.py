@@ -34,11 +34,14 @@ print(json.dumps([losses, compiler.stats(step).compiled, slow]))
 """
 
 
+@pytest.mark.compiles
 def test_a_warm_start_skips_the_compiler_but_never_serves_a_stale_or_damaged_step(tmp_path):
     def run(text, expected, warm):
         (tmp_path / "train.py").write_text(text)
         outcome = jobs.run([sys.executable, "train.py"], {"CELLNET_CACHE_DIR": str(tmp_path)}, tmp_path)
-        assert (outcome.status, outcome.stderr) == (0, "")
+        # A CUDA build of torch 2.11 logs this when it compiles on a machine without CUDA.
+        noise = [line for line in outcome.stderr.splitlines() if "No CUDA runtime is found" not in line]
+        assert (outcome.status, noise) == (0, [])
         losses, compiled, slow_imports = json.loads(outcome.stdout)
         assert (losses, compiled, not slow_imports) == (expected, 1, warm)
 
@@ -57,6 +60,7 @@ def test_a_warm_start_skips_the_compiler_but_never_serves_a_stale_or_damaged_ste
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.compiles
 def test_explain_shows_kernels_collectives_and_reasons_and_writes_a_trace(ranks, tmp_path):
     (tmp_path / "train.py").write_text("""
 import numpy as np

@@ -45,7 +45,7 @@ class SkipOnOverflow(nn.Cell):
         return loss, overflow
 
 
-@pytest.mark.parametrize("compile", [False, True])
+@pytest.mark.parametrize("compile", [False, pytest.param(True, marks=pytest.mark.compiles)])
 def test_accumulating_and_skipping_on_overflow_is_one_graph(compile):
     cellnet.set_context(compile=compile)
     cell = SkipOnOverflow(rates=[0.1, 0.01, 0.001])

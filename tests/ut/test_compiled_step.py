@@ -36,6 +36,7 @@ def small_batch(size, label=1):
     return Tensor(np.ones((size, 2), np.float32)), Tensor(np.full(size, label, np.int32))
 
 
+@pytest.mark.compiles
 def test_a_second_batch_shape_costs_one_more_compile():
     cellnet.set_context(**MODES["compiled"])
     _, step = small_step()

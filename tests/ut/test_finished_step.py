@@ -41,6 +41,7 @@ def chain():
     return weight, jit(lambda x: ops.relu(x @ weight) @ weight)
 
 
+@pytest.mark.compiles
 def test_a_result_stays_as_it_is_and_threads_may_share_a_step(chain):
     weight, function = chain
     inputs = [np.full((3, 3), n, np.float32) for n in range(200)]
@@ -52,6 +53,7 @@ def test_a_result_stays_as_it_is_and_threads_may_share_a_step(chain):
     assert compiler.stats(function).compiled == 1
 
 
+@pytest.mark.compiles
 def test_a_step_allocates_nothing_but_its_result(chain):
     _, function = chain
     x = Tensor(np.ones((3, 3), np.float32))
@@ -61,6 +63,7 @@ def test_a_step_allocates_nothing_but_its_result(chain):
     assert sum(max(0, event.self_cpu_memory_usage) for event in profile.events()) <= result.nbytes
 
 
+@pytest.mark.compiles
 def test_an_argument_that_shares_memory_with_the_state_is_read_before_the_update():
     cellnet.set_context(compile=True)
     weight = Parameter([1.0, 2.0])
@@ -75,6 +78,7 @@ def test_an_argument_that_shares_memory_with_the_state_is_read_before_the_update
     assert weight.asnumpy().tolist() == [4, 8]
 
 
+@pytest.mark.compiles
 def test_an_argument_is_handed_on_to_each_side_of_a_branch():
     cellnet.set_context(compile=True)
 
@@ -138,6 +142,7 @@ def test_an_index_out_of_range_on_several_threads_is_an_error_that_changes_no_st
     assert torch.equal(total, torch.full_like(total, 1 / 2048))
 
 
+@pytest.mark.compiles
 def test_nothing_runs_on_examples_when_torch_compile_is_turned_off(monkeypatch):
     cellnet.set_context(compile=True)
     monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")

@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from cellnet.compiler import _kernels, _machine
 from tests.rewrites import check, whole_numbers
 
-pytestmark = pytest.mark.skipif(_kernels.cpp_compiler() is None, reason="needs a C++ compiler")
+pytestmark = pytest.mark.compiles
 
 CASES = int(os.environ.get("CELLNET_TEST_CASES", 2))
 BUILDS = {

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from cellnet.compiler import _kernels, _machine, _passes
+from cellnet.compiler import _machine, _passes
 from tests.rewrites import check, whole_numbers
 
-pytestmark = pytest.mark.skipif(_kernels.cpp_compiler() is None, reason="needs a C++ compiler")
+pytestmark = pytest.mark.compiles
 
 
 def stack(x, first, second):

@@ -149,6 +149,7 @@ def test_a_reinterpreted_view_counts_its_offset_from_the_tensors():
     assert _torch_private.reinterpret(torch.arange(9)[2:], (2,), (3,), 1).tolist() == [3, 6]
 
 
+@pytest.mark.compiles
 def test_inductors_code_comes_as_text_and_a_source_builds_with_its_flags():
     written = []
 
