@@ -58,9 +58,12 @@ def _ask_to_stop(launcher: psutil.Process, forwards: bool, insists: bool) -> Non
 def _catches_sigusr1(process: psutil.Process) -> bool:
     """Only Linux tells. Elsewhere it is taken for granted."""
     try:
-        caught = re.search(r"SigCgt:\s*(\w+)", Path(f"/proc/{process.pid}/status").read_text(errors="replace"))
+        status = Path(f"/proc/{process.pid}/status").read_text(errors="replace")
     except OSError:
         return sys.platform != "linux"
+    if re.match(r"Name:\s*hydra_pmi_proxy", status):  # MPICH's go-between catches it only to pass it on.
+        return False
+    caught = re.search(r"SigCgt:\s*(\w+)", status)
     return caught is None or bool(int(caught[1], 16) >> (signal.SIGUSR1 - 1) & 1)
 
 

@@ -1,6 +1,8 @@
 """Programs in which one rank goes wrong."""
 
+import contextlib
 import textwrap
+import time
 
 import psutil
 
@@ -36,7 +38,11 @@ def fault(folder, statement, victim=1, others="collective()"):
 
 def assert_ended_promptly(outcome, folder):
     assert outcome.status != 0, outcome.output
-    assert outcome.ended_at - float((folder / "fault").read_text()) < 15
+    deadline = float((folder / "fault").read_text()) + 15
+    assert outcome.ended_at < deadline
+    # MPICH's launcher returns before the ranks that it has killed are gone.
     for file in folder.glob("pid*"):
-        if psutil.pid_exists(pid := int(file.read_text())):
-            assert psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+        with contextlib.suppress(psutil.NoSuchProcess):
+            while psutil.Process(int(file.read_text())).status() != psutil.STATUS_ZOMBIE:
+                assert time.time() < deadline
+                time.sleep(0.05)
