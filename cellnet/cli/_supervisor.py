@@ -21,14 +21,16 @@ def supervise(arguments: Sequence[str], environment: Mapping[str, str], restarts
     """The exit status of the last run of the launcher. `forwards` tells whether that passes SIGUSR1 on to its ranks."""
     launcher: subprocess.Popen[bytes] | None = None
     requests: list[int] = []
+    cut_short = False
 
     def stop(number: int, frame: Any) -> None:
+        nonlocal cut_short
         # A launcher would follow SIGTERM and SIGINT with SIGKILL, a few seconds into the save.
         insists = number == signal.SIGINT and number in requests
         requests.append(number)
         if launcher is not None and launcher.returncode is None:
             with contextlib.suppress(psutil.NoSuchProcess):
-                _ask_to_stop(psutil.Process(launcher.pid), forwards, insists)
+                cut_short |= not _ask_to_stop(psutil.Process(launcher.pid), forwards, insists)
 
     for number in _signals.STOPS:
         signal.signal(number, stop)
@@ -42,17 +44,21 @@ def supervise(arguments: Sequence[str], environment: Mapping[str, str], restarts
             break
         if attempt < restarts:
             _messages.report(f"the job failed with status {status}. Restart {attempt + 1} of {restarts}.")
+    if cut_short and status == 0:  # MPICH's launcher can end with 0 after SIGTERM.
+        status = -signal.SIGTERM
     return 128 - status if status < 0 else status
 
 
-def _ask_to_stop(launcher: psutil.Process, forwards: bool, insists: bool) -> None:
+def _ask_to_stop(launcher: psutil.Process, forwards: bool, insists: bool) -> bool:
+    """Whether the ranks were asked to save. If not, the launcher was told to end them."""
     ranks = launcher.children()
     # A program with no Snapshot would die of SIGUSR1, past its own handler of SIGTERM.
     if insists or not any(map(_catches_sigusr1, launcher.children(recursive=True))):
         launcher.terminate()
-        return
+        return False
     for process in [launcher] if forwards else ranks:
         process.send_signal(signal.SIGUSR1)
+    return True
 
 
 def _catches_sigusr1(process: psutil.Process) -> bool:
