@@ -55,6 +55,9 @@ def pytest_configure(config):
         cache = tempfile.TemporaryDirectory(prefix="cellnet-tests-")
         config.add_cleanup(cache.cleanup)
         os.environ["CELLNET_CACHE_DIR"] = cache.name
+    # The warning comes once in a process, so as an error it would fail whichever test met it first.
+    if not _kernels.cpp_compiler():
+        config.addinivalue_line("filterwarnings", r"ignore:No C\+\+ compiler")
     # A checkout that is not installed has no entry point for the plugin.
     if not config.pluginmanager.has_plugin("cellnet"):
         config.pluginmanager.import_plugin("cellnet._pytest_plugin")

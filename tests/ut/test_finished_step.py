@@ -92,6 +92,7 @@ def test_an_argument_is_handed_on_to_each_side_of_a_branch():
     assert compiler.stats(function).compiled == 3
 
 
+@pytest.mark.compiles
 def test_a_step_that_runs_inside_another_leaves_its_buffers_alone(chain):
     weight, inner = chain
 
