@@ -105,6 +105,15 @@ class Parameter(Tensor):
     __str__ = __repr__
 
 
+class _Slice(Parameter):
+    """Under `vmap`: one slice of the Parameter `whole`, in that one's memory."""
+
+    def __init__(self, whole: Parameter, data: torch.Tensor, storage: torch.Tensor) -> None:
+        self.whole, self._data, self._storage = whole, data, storage
+        self.name, self.requires_grad = whole.name, whole.requires_grad
+        self.layerwise_parallel = whole.layerwise_parallel
+
+
 class ParameterTuple(tuple[Parameter, ...]):
     """A tuple of Parameters. A Cell that holds one owns its members under their own names."""
 

@@ -6,8 +6,10 @@ from typing import Any
 
 import torch
 
-from cellnet.common import _tracing
-from cellnet.compiler._arguments import arrays_to_tensors
+from cellnet.common import Parameter, Tensor, _tracing
+from cellnet.common.parameter import _Slice
+from cellnet.common.tensor import _wrap
+from cellnet.compiler._arguments import arrays_to_tensors, leaves, map_leaves
 from cellnet.ops.composite._gradients import _tensors_in, _transforms, _with_tensors
 
 __all__ = ["jvp", "vmap"]
@@ -17,11 +19,10 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
     """A function that applies `fn` to every slice of its arguments at once, and stacks the results.
 
     Args:
-        fn: A function or a Cell. It may take gradients, but may write no Parameter.
+        fn: A function or a Cell. It may take gradients, and write to its slice of a Parameter that is mapped over.
         in_axes: The axis to map over, or None for an argument that every slice shares: one for all, or one for each.
         out_axes: Where that axis goes in the outputs: one for all, or one for each.
 
-    >>> from cellnet import Tensor
     >>> vmap(lambda row: row.sum())(Tensor([[1, 2], [3, 4]])).asnumpy()
     array([3, 7])
     """
@@ -32,13 +33,17 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
         if all(axis is None for axis in axes):
             raise ValueError(f"vmap needs a Tensor argument to map over, but in_axes is {in_axes!r}.")
         outputs = []
+        inputs = [leaf for leaf in leaves(args) if isinstance(leaf, Tensor)]
+        # A Parameter is read through one tensor and written through another, which differ while a gradient is taken.
+        memories = [leaf._storage if isinstance(leaf, Parameter) else leaf._data for leaf in inputs]
 
-        def flat(*slices: torch.Tensor) -> list[torch.Tensor]:
-            outputs.append(fn(*_with_tensors(args, slices)))
-            return _tensors_in(outputs[0])
+        def flat(slices: list[torch.Tensor], written: list[torch.Tensor]) -> list[torch.Tensor]:
+            parts = map(_slice_of, inputs, axes, slices, written)
+            outputs.append(fn(*map_leaves(lambda leaf: next(parts) if isinstance(leaf, Tensor) else leaf, args)))
+            return _tensors_in(map_leaves(lambda x: x.value() if isinstance(x, Parameter) else x, outputs[0]))
 
-        with _transforming():
-            stacked = torch.func.vmap(flat, tuple(axes), randomness="different")(*_tensors_in(args))
+        with _transforming(), _explaining_shared_writes():
+            stacked = torch.func.vmap(flat, (axes, axes), randomness="different")(_tensors_in(args), memories)
         places = zip(stacked, _axis_of_each("out_axes", out_axes, outputs[0]), strict=True)
         return _with_tensors(outputs[0], (data[0] if axis is None else data.movedim(0, axis) for data, axis in places))
 
@@ -65,6 +70,26 @@ def jvp(fn: Callable[..., Any], inputs: Any, v: Any, has_aux: bool = False) -> t
     if not (isinstance(value, tuple | list) and len(value) > 1):
         raise ValueError("jvp: with has_aux=True the function must return two outputs or more.")
     return value[0], slope[0], value[1] if len(value) == 2 else value[1:]
+
+
+def _slice_of(whole: Tensor, axis: int | None, data: torch.Tensor, memory: torch.Tensor) -> Tensor:
+    """What the mapped function gets for the argument `whole`."""
+    if not isinstance(whole, Parameter):
+        return _wrap(data)
+    return whole if axis is None else _Slice(whole, data, memory)
+
+
+@contextmanager
+def _explaining_shared_writes() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if not str(error).startswith("vmap: inplace arithmetic"):
+            raise
+        raise RuntimeError(
+            "vmap: the function writes a value that differs between the slices to a Parameter or Tensor that they all "
+            "share. Pass that as an argument with an axis in in_axes, or return the value and write it outside."
+        ) from error
 
 
 @contextmanager

@@ -5,8 +5,8 @@ from typing import Any
 
 from cellnet import _checks
 from cellnet.common import Parameter, Tensor
-from cellnet.nn.optim._formulas import where
 from cellnet.nn.optim.optimizer import Optimizer
+from cellnet.ops import _updates
 
 __all__ = ["Adagrad"]
 
@@ -31,7 +31,4 @@ class Adagrad(Optimizer):
         self.accum = self.add_slot("accum", _checks.number("Adagrad", "accum", accum))
 
     def update(self, weight: Parameter, grad: Tensor, lr: Tensor, accum: Parameter) -> None:
-        total = accum + grad * grad if self.update_slots else accum
-        # With accum=0, a weight that has had no gradient would become 0 / 0.
-        weight.set_data(weight - where(grad == 0, grad, lr * grad / total**0.5))
-        accum.set_data(total)
+        _updates.adagrad(weight, grad, lr, accum, self.update_slots)

@@ -7,8 +7,8 @@ import numpy as np
 
 from cellnet import _checks
 from cellnet.common import Parameter, Tensor
-from cellnet.nn.optim._formulas import running_mean, where
 from cellnet.nn.optim.optimizer import Optimizer
+from cellnet.ops import _updates
 
 __all__ = ["Adam", "AdamWeightDecay"]
 
@@ -24,9 +24,6 @@ class _TwoMoments(Optimizer):
         # As float32 has them, because 1 - beta magnifies the rounding.
         self.beta1, self.beta2 = float(np.float32(beta1)), float(np.float32(beta2))
         self.eps = _checks.number(owner, "eps", eps)
-
-    def _moments(self, grad: Tensor, first: Parameter, second: Parameter) -> tuple[Tensor, Tensor]:
-        return running_mean(first, grad, self.beta1), running_mean(second, grad * grad, self.beta2)
 
 
 class Adam(_TwoMoments):
@@ -89,14 +86,8 @@ class Adam(_TwoMoments):
         second: Parameter,
         largest: Parameter | None = None,
     ) -> None:
-        m, v = self._moments(grad, first, second)
-        if self.use_nesterov:
-            m = self.beta1 * m + (1 - self.beta1) * grad
-        if largest is not None:
-            v = where(largest > v, largest, v)
-            largest.set_data(v)
-        rate = lr * (1 - self.beta2_power) ** 0.5 / (1 - self.beta1_power)
-        weight.set_data(weight - rate * m / (v**0.5 + self.eps))
+        betas, powers = (self.beta1, self.beta2), (self.beta1_power, self.beta2_power)
+        _updates.adam(weight, grad, lr, first, second, betas, powers, self.eps, self.use_nesterov, largest)
 
 
 class AdamWeightDecay(_TwoMoments):
@@ -120,6 +111,4 @@ class AdamWeightDecay(_TwoMoments):
     def update(
         self, weight: Parameter, grad: Tensor, lr: Tensor, first: Parameter, second: Parameter, decay: Tensor | None
     ) -> None:
-        m, v = self._moments(grad, first, second)
-        direction = m / (v**0.5 + self.eps)
-        weight.set_data(weight - lr * (direction if decay is None else direction + decay * weight))
+        _updates.adam_weight_decay(weight, grad, lr, first, second, (self.beta1, self.beta2), self.eps, decay)

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from cellnet.common import Parameter, Tensor
-from cellnet.nn.optim._formulas import running_mean, where, widened
 from cellnet.nn.optim.adam import _TwoMoments
+from cellnet.ops._formulas import running_mean, where, widened
 
 __all__ = ["AdaMax"]
 

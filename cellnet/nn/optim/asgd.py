@@ -5,8 +5,8 @@ from typing import Any
 
 from cellnet import _checks
 from cellnet.common import Parameter, ParameterTuple, Tensor, float32
-from cellnet.nn.optim._formulas import where
 from cellnet.nn.optim.optimizer import Optimizer
+from cellnet.ops._formulas import where
 
 __all__ = ["ASGD"]
 

@@ -7,8 +7,8 @@ from typing import Any
 from cellnet import _checks
 from cellnet.common import Parameter, Tensor
 from cellnet.nn.cell import Cell
-from cellnet.nn.optim._formulas import where, widened
 from cellnet.nn.optim.optimizer import Optimizer
+from cellnet.ops import _updates
 
 __all__ = ["FTRL"]
 
@@ -44,11 +44,4 @@ class FTRL(Optimizer):
         self.linear = self.add_slot("linear")
 
     def update(self, weight: Parameter, grad: Tensor, lr: Tensor, squares: Parameter, linear: Parameter) -> None:
-        total = squares + grad * grad
-        before, after = (n**-self.lr_power / lr for n in (widened(squares), total))
-        z = linear + grad - (after - before) * weight
-        excess = z.clip(-self.l1, self.l1) - z
-        # With initial_accum=0, a weight that has had no gradient would become 0 / 0.
-        weight.set_data(where(excess == 0, excess, excess / (after + 2 * self.l2)))
-        squares.set_data(total)
-        linear.set_data(z)
+        _updates.ftrl(weight, grad, lr, squares, linear, self.l1, self.l2, self.lr_power)

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from cellnet.common import Parameter, Tensor, float32
-from cellnet.nn.optim._formulas import norm, where
 from cellnet.nn.optim.adam import _TwoMoments
+from cellnet.ops import _updates
+from cellnet.ops._formulas import norm, where
 
 __all__ = ["Lamb"]
 
@@ -35,7 +36,7 @@ class Lamb(_TwoMoments):
     def update(
         self, weight: Parameter, grad: Tensor, lr: Tensor, first: Parameter, second: Parameter, decay: Tensor | None
     ) -> None:
-        m, v = self._moments(grad, first, second)
+        m, v = _updates.moments(grad, first, second, (self.beta1, self.beta2))
         step = self.global_step.astype(float32).reshape(())
         direction = m / (1 - self.beta1**step) / ((v / (1 - self.beta2**step)) ** 0.5 + self.eps)
         if decay is not None:

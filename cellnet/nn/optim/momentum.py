@@ -6,6 +6,7 @@ from typing import Any
 from cellnet import _checks
 from cellnet.common import Parameter, Tensor
 from cellnet.nn.optim.optimizer import Optimizer
+from cellnet.ops import _updates
 
 __all__ = ["Momentum"]
 
@@ -37,6 +38,4 @@ class Momentum(Optimizer):
         self.params, self.moments = self.parameters, self.add_slot("moments")
 
     def update(self, weight: Parameter, grad: Tensor, lr: Tensor, moment: Parameter) -> None:
-        moment.set_data(self.momentum * moment + grad)
-        direction = grad + self.momentum * moment if self.use_nesterov else moment
-        weight.set_data(weight - lr * direction)
+        _updates.momentum(weight, grad, lr, moment, self.momentum, self.use_nesterov)

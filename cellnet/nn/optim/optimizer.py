@@ -10,7 +10,7 @@ from cellnet.common import Parameter, ParameterTuple, Tensor, Type, float32, int
 from cellnet.nn.cell import Cell
 from cellnet.nn.layer.container import CellList
 from cellnet.nn.optim import _settings
-from cellnet.nn.optim._formulas import widened
+from cellnet.ops._formulas import widened
 
 __all__ = ["Optimizer"]
 

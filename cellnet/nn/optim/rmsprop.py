@@ -5,8 +5,8 @@ from typing import Any
 
 from cellnet import _checks
 from cellnet.common import Parameter, Tensor
-from cellnet.nn.optim._formulas import running_mean
 from cellnet.nn.optim.optimizer import Optimizer
+from cellnet.ops import _updates
 
 __all__ = ["RMSProp"]
 
@@ -42,8 +42,4 @@ class RMSProp(Optimizer):
 
     def update(self, weight: Parameter, grad: Tensor, lr: Tensor, *slots: Parameter) -> None:
         *means, mean_square, moment = slots
-        variance = running_mean(mean_square, grad * grad, self.decay)
-        for mean in means:
-            variance = variance - running_mean(mean, grad, self.decay) ** 2
-        moment.set_data(self.momentum * moment + lr * grad / (variance + self.epsilon) ** 0.5)
-        weight.set_data(weight - moment)
+        _updates.rmsprop(weight, grad, lr, mean_square, moment, self.decay, self.momentum, self.epsilon, *means)

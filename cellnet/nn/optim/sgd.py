@@ -5,8 +5,8 @@ from typing import Any
 
 from cellnet import _checks
 from cellnet.common import Parameter, Tensor
-from cellnet.nn.optim._formulas import where
 from cellnet.nn.optim.optimizer import Optimizer
+from cellnet.ops import _updates
 
 __all__ = ["SGD"]
 
@@ -41,9 +41,4 @@ class SGD(Optimizer):
         self.stat = self.add_slot("stat", "ones")
 
     def update(self, weight: Parameter, grad: Tensor, lr: Tensor, accum: Parameter, is_first: Parameter) -> None:
-        active = self.momentum > 0
-        moved = where(is_first > 0, grad, self.momentum * accum + (1 - self.dampening) * grad)
-        direction = grad + self.momentum * moved if self.nesterov else moved
-        weight.set_data(weight - lr * where(active, direction, grad))
-        accum.set_data(where(active, moved, accum))
-        is_first.set_data(is_first * (self.momentum <= 0))
+        _updates.sgd(weight, grad, lr, accum, is_first, self.momentum, self.dampening, self.nesterov)
