@@ -51,7 +51,7 @@ from cellnet.train import (
     RunContext,
     TimeMonitor,
 )
-from cellnet.train.serialization import load_checkpoint, load_param_into_net, save_checkpoint
+from cellnet.train.serialization import export, load_checkpoint, load_param_into_net, save_checkpoint
 
 __all__ = [
     "COMPATIBLE",
@@ -81,6 +81,7 @@ __all__ = [
     "double",
     "dtype",
     "dtype_to_nptype",
+    "export",
     "float16",
     "float32",
     "float64",

@@ -120,6 +120,36 @@ def gradients(
         return torch.autograd.graph._engine_run_backward(tuple(ends), *arguments, accumulate_grad=False)
 
 
+def retraced(
+    function: Callable[..., Any], examples: Sequence[torch.Tensor], rules: dict[Any, Callable[..., Any]]
+) -> torch.fx.GraphModule:
+    """The ATen operations of a function that has no state. An operator in `rules` gives way to what its rule runs."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    return make_fx(function, rules, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
+
+
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    """For each ATen operator that torch can express by others, the function that does."""
+    from torch._decomp import decomposition_table
+
+    return dict(decomposition_table)
+
+
+def arguments_by_name(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """All arguments of a call of the operator `op`, in their order and with the defaults filled in."""
+    defaults = {item.name: item.default_value for item in op._schema.arguments}
+    return defaults | dict(zip(defaults, args, strict=False)) | kwargs
+
+
+def flops(op: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> int:
+    """The floating-point operations of a product or a convolution. Any other call has none."""
+    from torch.utils.flop_counter import flop_registry
+
+    formula = flop_registry.get(getattr(op, "overloadpacket", None))
+    return formula(*args, **kwargs, out_val=result) if formula else 0
+
+
 def real_tensors() -> AbstractContextManager[Any]:
     """Inside this block of a trace, operations really run and are not recorded."""
     return _disable_current_modes()

@@ -8,10 +8,10 @@ from cellnet.train.callback import *  # noqa: F403
 from cellnet.train.loss_scale_manager import DynamicLossScaleManager, FixedLossScaleManager, LossScaleManager
 from cellnet.train.metrics import *  # noqa: F403
 from cellnet.train.model import Model
-from cellnet.train.serialization import load_checkpoint, load_param_into_net, save_checkpoint
+from cellnet.train.serialization import export, load_checkpoint, load_param_into_net, save_checkpoint
 
 __all__ = ["DynamicLossScaleManager", "FixedLossScaleManager", "LossScaleManager", "Model"]
-__all__ += ["load_checkpoint", "load_param_into_net", "save_checkpoint"]
+__all__ += ["export", "load_checkpoint", "load_param_into_net", "save_checkpoint"]
 __all__ += callback.__all__
 __all__ += metrics.__all__
 

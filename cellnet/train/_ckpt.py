@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 import torch
 
 from cellnet.common.dtype import _BY_TORCH
+from cellnet.train._protobuf import message_class
 from cellnet.train._stored import Damaged, Stored, content
 
 #: A longer tensor is split over adjacent records, since a protobuf message must stay under 2 GiB.
@@ -24,29 +25,14 @@ _DTYPES = {str(dtype): torch_dtype for torch_dtype, dtype in _BY_TORCH.items()}
 
 @functools.cache
 def _checkpoint_class() -> Any:
-    """The format's message. It is built here, since generated code is tied to one version of the library."""
-    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
-    field = descriptor_pb2.FieldDescriptorProto
-    one, many = field.LABEL_REQUIRED, field.LABEL_REPEATED
     # Text is declared as bytes, because the library's builds differ in what they make of invalid UTF-8.
-    messages: dict[str, list[tuple[str, Any, Any, str | None]]] = {
-        "Checkpoint": [("values", many, field.TYPE_MESSAGE, "Value")],
-        "Value": [("name", one, field.TYPE_BYTES, None), ("tensor", one, field.TYPE_MESSAGE, "Tensor")],
-        "Tensor": [
-            ("dims", many, field.TYPE_INT64, None),
-            ("type", one, field.TYPE_BYTES, None),
-            ("content", one, field.TYPE_BYTES, None),
-        ],
-    }
-    file = descriptor_pb2.FileDescriptorProto(name="ckpt.proto", syntax="proto2")
-    for name, fields in messages.items():
-        message = file.message_type.add(name=name)
-        for number, (field_name, label, kind, inner) in enumerate(fields, start=1):
-            message.field.add(name=field_name, number=number, label=label, type=kind, type_name=inner)
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Checkpoint"))
+    return message_class(
+        {
+            "Checkpoint": ["repeated Value values = 1"],
+            "Value": ["required bytes name = 1", "required Tensor tensor = 2"],
+            "Tensor": ["repeated int64 dims = 1", "required bytes type = 2", "required bytes content = 3"],
+        }
+    )
 
 
 def write(file: BinaryIO, values: Stored, with_crc: bool) -> None:

@@ -14,9 +14,10 @@ from cellnet.common.dtype import pytype_to_dtype
 from cellnet.common.tensor import _unwrap
 from cellnet.nn.cell import Cell
 from cellnet.train import _ckpt, _files, _loading, _safetensors
+from cellnet.train._mindir.export import export
 from cellnet.train._stored import Damaged, Stored, content
 
-__all__ = ["load_checkpoint", "load_param_into_net", "save_checkpoint"]
+__all__ = ["export", "load_checkpoint", "load_param_into_net", "save_checkpoint"]
 
 _FORMATS = {"ckpt": _ckpt, "safetensors": _safetensors}
 _PICKLE = "a pickle, such as PyTorch's, which cellnet never opens. Save it as safetensors"

@@ -185,3 +185,25 @@ def test_a_compiled_graph_writes_to_a_float64_scalar(whole, monkeypatch):
     for _ in range(3):
         add(cellnet.Tensor(0.1, cellnet.float64))
     assert (total.item(), cellnet.compiler.stats(add).compiled) == (1.0 + 0.1 + 0.1 + 0.1, 1)
+
+
+def test_a_retrace_applies_rules_and_torchs_decompositions():
+    aten = torch.ops.aten
+    rules = {aten.silu.default: _torch_private.decompositions()[aten.silu.default], aten.cos.default: torch.sin}
+    module = _torch_private.retraced(lambda x: torch.nn.functional.silu(x).cos(), [torch.ones(2)], rules)
+    assert [node.target for node in module.graph.nodes][1:-1] == [
+        aten.sigmoid.default,
+        aten.mul.Tensor,
+        aten.sin.default,
+    ]
+
+
+def test_an_operators_arguments_get_their_names_and_defaults():
+    arguments = _torch_private.arguments_by_name(torch.ops.aten.topk.default, ["x", 2], {"largest": False})
+    assert list(arguments.items()) == [("self", "x"), ("k", 2), ("dim", -1), ("largest", False), ("sorted", True)]
+
+
+def test_only_products_have_flops():
+    a, b = torch.ones(2, 3), torch.ones(3, 5)
+    assert _torch_private.flops(torch.ops.aten.mm.default, [a, b], {}, a @ b) == 60
+    assert _torch_private.flops(torch.ops.aten.add.Tensor, [a, a], {}, a) == 0

@@ -1,0 +1,1 @@
+"""Exports a traced call in MindSpore's MindIR format."""
