@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,18 +10,23 @@ STOPS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
 
 #: The number of the signal that has come while `noting`, or 0.
 received = 0
+_noted: list[Collection[int]] = []
 
 
 @contextmanager
-def noting() -> Iterator[None]:
+def noting(numbers: Collection[int] = STOPS) -> Iterator[None]:
     """In this block those signals only set `received`. A second Ctrl-C acts as usual."""
     global received
     # Only the main thread may handle signals.
-    numbers = STOPS if threading.current_thread() is threading.main_thread() else ()
-    received, before = 0, {number: signal.signal(number, _note) for number in numbers}
+    numbers = numbers if threading.current_thread() is threading.main_thread() else ()
+    # A signal that an outer block has yet to answer stays noted.
+    received = received if _noted else 0
+    before = {number: signal.signal(number, _note) for number in numbers}
+    _noted.append(numbers)
     try:
         yield
     finally:
+        _noted.remove(numbers)
         for number, handler in before.items():
             signal.signal(number, handler or signal.SIG_DFL)
 
@@ -33,7 +38,7 @@ def sparing_children() -> Iterator[None]:
     A terminal and mpirun signal a whole process group. A compiler that died of it would leave the last step to run
     uncompiled, with other bits.
     """
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [n for n in STOPS if signal.getsignal(n) is _note])
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [number for numbers in _noted for number in numbers])
     try:
         yield
     finally:

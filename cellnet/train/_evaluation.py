@@ -27,8 +27,9 @@ def evaluate(
     # With a loss at hand its mean is always there for `EarlyStopping`.
     scores = _Scores({"eval_loss": Loss(), **metrics} if indexes and params._in_fit else metrics, indexes, team)
     params.update(mode="eval", batch_num=feed.steps, cur_step_num=0)
+    with _sync.over_ranks(False):
+        hooks.begin(run_context)  # It may load Parameters.
     with _sync.over_ranks(False), _rank_0s_parameters(network, team):
-        hooks.begin(run_context)
         hooks.epoch_begin(run_context)
         usual = 0
         for batch in feed.once():
@@ -44,6 +45,8 @@ def evaluate(
                 params.net_outputs = network(*params.eval_dataset_element)
             scores.update(params.net_outputs, samples)
             hooks.step_end(run_context)
+            if run_context._exiting and not (team.group or params._in_fit):
+                break
         hooks.epoch_end(run_context)
         if not team.any(params.cur_step_num > 0):
             raise ValueError("The evaluation data gave no batch. Give it more samples, or use drop_remainder=False.")

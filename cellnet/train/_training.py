@@ -70,7 +70,8 @@ class Training:
         params.batch_num = params.batch_num or position.step
         if snapshot:
             snapshot._ending = Position.end_epoch
-        self._validate()
+        if is_whole or not self._team.any(self._context._exiting):
+            self._validate()
         self._hooks.epoch_end(self._context)
         params.pop("metrics", None)
         params.pop("eval_results", None)
@@ -192,9 +193,10 @@ class Training:
     def _settle_stop(self) -> None:
         self._context.request_stop()
         context = self._context
-        reasons, restored, final = zip(
-            *self._team.gather((context._reason, context._restored, context._final)), strict=True
+        reasons, restored, final, exiting = zip(
+            *self._team.gather((context._reason, context._restored, context._final, context._exiting)), strict=True
         )
+        context._exiting = any(exiting)
         context._reason, self._position.stopped = next(filter(None, reasons), None), any(final)
         if context._reason and self._team.rank == 0:
             _messages.report(context._reason)

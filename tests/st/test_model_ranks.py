@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import warnings
 
 import numpy as np
@@ -19,6 +20,7 @@ from cellnet.train import (
     LossMonitor,
     Metric,
     ModelCheckpoint,
+    OnRequestExit,
     ProgressBar,
     ReduceLROnPlateau,
     TerminateOnNaN,
@@ -160,6 +162,30 @@ def test_rank_0_alone_prints_and_logs_and_a_checkpoint_is_written_once(tmp_path,
     printed = capfd.readouterr()
     assert (bool(printed.out), bool(printed.err), (own / "log").exists()) == (rank == 0,) * 3
     assert rank or len(json.loads((own / "log").read_text())) == 2
+
+
+def test_a_signal_to_one_rank_has_all_save_at_one_step_and_a_new_run_goes_on_from_it(tmp_path):
+    rank, size = data_parallel()
+    folder, data = gather(tmp_path)[0], own_batches(1)
+    unbroken, resumed, stopped = (model_of() for _ in range(3))
+    asks = Calls(step_begin=lambda p: (rank, p.cur_step_num) == (size - 1, 2) and signal.raise_signal(signal.SIGTERM))
+    calls = Calls(end=lambda p: p.cur_step_num)
+    stopped.train(9, data, [asks, calls, OnRequestExit(directory=folder)])
+    resumed.train(1, data, OnRequestExit(directory=folder))
+    unbroken.train(3, data)
+    assert calls.seen == [2]
+    np.testing.assert_equal(*([p.asnumpy() for p in m.train_network.get_parameters()] for m in (resumed, unbroken)))
+    if rank == size - 1:
+        (folder / f"rank_{rank}" / "Net_train.ckpt").unlink()
+    with pytest.raises(ValueError, match="not of one run"):
+        resumed.train(1, data, OnRequestExit(directory=folder))
+
+
+def test_on_request_exit_refuses_local_sgd(tmp_path):
+    net = classifier()
+    model = Model(net, nn.CrossEntropyLoss(), parallel.FedAvg(net.trainable_params(), 0.1))
+    with pytest.raises(ValueError, match="Use a Snapshot"):
+        model.train(1, own_batches(1), OnRequestExit(directory=tmp_path))
 
 
 def test_ranks_whose_losses_differ_lower_their_rates_together():

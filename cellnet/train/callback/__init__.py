@@ -6,6 +6,8 @@ from cellnet import _messages
 from cellnet.train.callback._callback import Callback, RunContext
 from cellnet.train.callback._checkpoint import CheckpointConfig, ModelCheckpoint
 from cellnet.train.callback._drift import ReplicaCheck
+from cellnet.train.callback._exit import OnRequestExit
+from cellnet.train.callback._flops import FlopsUtilizationCollector
 from cellnet.train.callback._logs import LogReport, TensorBoard
 from cellnet.train.callback._monitors import LossMonitor, ProgressBar, TimeMonitor
 from cellnet.train.callback._own_loops import _CallbackManager, _InternalCallbackParam  # noqa: F401
@@ -14,8 +16,9 @@ from cellnet.train.callback._snapshot import Snapshot
 from cellnet.train.callback._stopping import EarlyStopping, TerminateOnNaN
 
 __all__ = [
-    "Callback", "CheckpointConfig", "EarlyStopping", "LogReport", "LossMonitor", "ModelCheckpoint", "ProgressBar",
-    "ReduceLROnPlateau", "ReplicaCheck", "RunContext", "Snapshot", "TensorBoard", "TerminateOnNaN", "TimeMonitor",
+    "Callback", "CheckpointConfig", "EarlyStopping", "FlopsUtilizationCollector", "LogReport", "LossMonitor",
+    "ModelCheckpoint", "OnRequestExit", "ProgressBar", "ReduceLROnPlateau", "ReplicaCheck", "RunContext", "Snapshot",
+    "TensorBoard", "TerminateOnNaN", "TimeMonitor",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

@@ -36,6 +36,8 @@ class RunContext:
         self._restored = False
         #: The run is over for good, so a snapshot of it does not go on.
         self._final = False
+        #: The process is about to be ended, so no time goes to an evaluation.
+        self._exiting = False
 
     def original_args(self) -> Any:
         """The state of the run, such as ``cur_epoch_num``, ``cur_step_num`` and ``net_outputs``."""

@@ -1,0 +1,148 @@
+"""MindSpore's way to end a run on a signal."""
+
+import contextlib
+import json
+import os
+import signal
+from pathlib import Path
+from typing import Any, Self
+
+from cellnet import _checks, _launcher, _messages, _signals, context, nn
+from cellnet.communication import _world
+from cellnet.nn.wrap.cell_wrapper import _chains
+from cellnet.train._mindir.export import export
+from cellnet.train._team import Team
+from cellnet.train.callback._callback import Callback, RunContext
+from cellnet.train.callback._reading import rank
+from cellnet.train.callback._snapshot import Snapshot
+from cellnet.train.serialization import _load_into, load_checkpoint, save_checkpoint
+
+
+class OnRequestExit(Callback):
+    """On a signal, stops all ranks at one step and saves the train step or the network that is being evaluated.
+
+    The files are ``<directory>/rank_<number>/<file_name>_train.ckpt`` and ``.mindir``, or ``_eval`` for `Model.eval`.
+    The first run that this object serves begins by loading the checkpoint, if it is there. That restores Parameters,
+    but not the epoch or the place in the data, as a `Snapshot` would. Every rank needs one.
+
+    Args:
+        config_file: A JSON file that is read after each step. ``{"GracefulExit": 1}`` in it acts as the signal does.
+        sig: The signal. SIGUSR1, by which ``cellnet run`` passes a stop on, always counts too.
+    """
+
+    def __init__(
+        self,
+        save_ckpt: bool = True,
+        save_mindir: bool = True,
+        file_name: str = "Net",
+        directory: str | os.PathLike[str] | None = "./",
+        config_file: str | os.PathLike[str] | None = None,
+        sig: int = signal.SIGTERM,
+    ) -> None:
+        owner = "OnRequestExit"
+        self._save_ckpt = _checks.flag(owner, "save_ckpt", save_ckpt)
+        self._save_mindir = _checks.flag(owner, "save_mindir", save_mindir)
+        if not isinstance(file_name, str) or os.sep in file_name:
+            raise ValueError(f"{owner}: file_name must be the start of a file's name, but got {file_name!r}.")
+        if _checks.integer(owner, "sig", sig) not in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+            raise ValueError(f"{owner}: sig must be a signal that can be caught, such as SIGTERM, but got {sig!r}.")
+        self._name, self._directory, self._signal = file_name, Path(directory or "").resolve(), sig
+        self._config = None if config_file is None else Path(config_file).resolve()
+        self._is_fresh = True
+        self._entered: list[contextlib.AbstractContextManager[None]] = []
+
+    def __enter__(self) -> Self:
+        self._entered.append(_signals.noting({self._signal, signal.SIGUSR1}))
+        self._entered[-1].__enter__()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._entered.pop().__exit__(None, None, None)
+
+    def on_train_begin(self, run_context: RunContext) -> None:
+        params = run_context.original_args()
+        step = params.train_network
+        if any(isinstance(callback, Snapshot) for callback in params.get("list_callback", ())):
+            raise ValueError(
+                "OnRequestExit and Snapshot would both answer a signal and both resume. Keep the Snapshot."
+            )
+        if _chains(step) or any(isinstance(cell, nn.Optimizer) and cell.is_local for _, cell in step.cells_and_names()):
+            raise ValueError("OnRequestExit cannot stop the ranks of local SGD or of a chain together. Use a Snapshot.")
+        self._begin(step, ["train"], Team.of_step(step))
+
+    def on_train_step_end(self, run_context: RunContext) -> None:
+        if self._is_asked():
+            run_context._exiting = True
+            run_context.request_stop()
+
+    on_train_epoch_end = on_train_step_end
+
+    def on_train_end(self, run_context: RunContext) -> None:
+        params = run_context.original_args()
+        if run_context._exiting:
+            counts = {"epoch_num": params.cur_epoch_num, "step_num": params.cur_step_num, "batch_num": params.batch_num}
+            self._save(params.train_network, params.train_dataset_element, "train", counts)
+            self._say(f"training stops on request, after step {params.cur_step_num}.")
+
+    def on_eval_begin(self, run_context: RunContext) -> None:
+        self._begin(run_context.original_args().eval_network, ["eval", "train"], Team(None))
+
+    def on_eval_step_end(self, run_context: RunContext) -> None:
+        if not run_context.original_args().get("_in_fit") and self._is_asked():
+            run_context._exiting = True
+
+    def on_eval_end(self, run_context: RunContext) -> None:
+        params = run_context.original_args()
+        if run_context._exiting and not params.get("_in_fit"):
+            self._save(params.eval_network, params.eval_dataset_element, "eval", {})
+            self._say(f"the evaluation stops on request. Its metrics are those of {params.cur_step_num} batch(es).")
+
+    def _path(self, mode: str, suffix: str) -> Path:
+        is_alone = (context._settings.placement or _launcher.discover()).size == 1
+        number = context.get_context("device_id") if is_alone else rank()
+        return self._directory / f"rank_{number}" / f"{self._name}_{mode}.{suffix}"
+
+    def _begin(self, network: nn.Cell, modes: list[str], team: Team) -> None:
+        if self._save_ckpt or self._save_mindir:  # So that a wrong folder shows now, and not when it is needed.
+            self._path(modes[0], "ckpt").parent.mkdir(parents=True, exist_ok=True)
+        if not (self._is_fresh and self._save_ckpt):
+            return
+        self._is_fresh = False
+        path = next(filter(Path.is_file, (self._path(mode, "ckpt") for mode in modes)), None)
+        values = load_checkpoint(path) if path else {}
+        steps = team.gather(values["step_num"].item() if "step_num" in values else None)
+        if len(set(steps)) > 1:
+            raise ValueError(
+                f"The ranks' checkpoints in {self._directory} are not of one run: their steps are {steps}. "
+                "Copy rank 0's to the other ranks' folders, or remove them all."
+            )
+        if path:
+            _load_into(network, values, False, str(path), must_match=True)
+            self._say(f"OnRequestExit has loaded {path}.")
+
+    def _is_asked(self) -> bool:
+        if _signals.received or self._config is None or not self._config.exists():
+            return bool(_signals.received)
+        try:
+            wish = json.loads(self._config.read_bytes() or b"{}").get("GracefulExit", 0)
+            return bool(_checks.choice("OnRequestExit", "GracefulExit", wish, (0, 1)))
+        except (OSError, ValueError, AttributeError, RecursionError) as error:
+            _messages.warn_once(
+                f'{self._config} does not stop the run ({error}). To stop it, write {{"GracefulExit": 1}}.'
+            )
+            return False
+
+    def _save(self, network: nn.Cell, batch: Any, mode: str, counts: dict[str, int]) -> None:
+        # The other ranks wait, and this may take longer than CELLNET_TIMEOUT.
+        with _world.compiling():
+            if self._save_ckpt:
+                save_checkpoint(network, self._path(mode, "ckpt"), append_dict=counts)
+            if self._save_mindir:
+                try:
+                    export(network, *batch, file_name=self._path(mode, "mindir"), file_format="MINDIR")
+                except NotImplementedError as error:
+                    self._say(f"OnRequestExit writes no MindIR file. {error}")
+
+    def _say(self, message: str) -> None:
+        if rank() == 0:
+            _messages.report(message)
