@@ -38,6 +38,7 @@ def supervise(arguments: Sequence[str], environment: Mapping[str, str], restarts
         # In a session of its own, the launcher does not get the terminal's Ctrl-C.
         launcher = subprocess.Popen(arguments, env=environment, start_new_session=True, preexec_fn=_end_with_parent)
         if requests:
+            cut_short = True
             launcher.terminate()
         status = launcher.wait()
         if status == 0 or requests:
@@ -52,7 +53,7 @@ def supervise(arguments: Sequence[str], environment: Mapping[str, str], restarts
 def _ask_to_stop(launcher: psutil.Process, forwards: bool, insists: bool) -> bool:
     """Whether the ranks were asked to save. If not, the launcher was told to end them."""
     ranks = launcher.children()
-    # A program with no Snapshot would die of SIGUSR1, past its own handler of SIGTERM.
+    # A program that saves on no signal would die of SIGUSR1, past its own handler of SIGTERM.
     if insists or not any(map(_catches_sigusr1, launcher.children(recursive=True))):
         launcher.terminate()
         return False
