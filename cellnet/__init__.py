@@ -16,8 +16,8 @@ from cellnet import _imports, _messages
 from cellnet._messages import CellnetWarning as CellnetWarning
 
 _ROOMS = (
-    "amp", "boost", "common", "communication", "compiler", "context", "dataset", "models", "nn", "numpy", "ops",
-    "parallel", "train",
+    "amp", "boost", "common", "communication", "compiler", "context", "dataset", "experimental", "models", "nn",
+    "numpy", "ops", "parallel", "train",
 )  # fmt: skip
 
 

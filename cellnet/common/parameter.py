@@ -33,6 +33,10 @@ class Parameter(Tensor):
     # `_data` is `_storage` itself, except while a gradient with respect to this Parameter is being taken.
     __slots__ = ("__dict__", "_storage")
     _cellnet_hooks: tuple[Hook, ...] = ()
+    #: It is a table, whose gradients record the rows that were looked up. The first such lookup sets this.
+    _cellnet_looked_up = False
+    #: It is a `MapParameter`.
+    _cellnet_has_keys = False
 
     def __init__(
         self,

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from cellnet.common import Parameter, Tensor
+from cellnet.common._row_gradient import RowGradient
 from cellnet.common.tensor import _unwrap, _wrap
 from cellnet.compiler._places import PLAIN
 
@@ -59,6 +60,8 @@ def split(value: Any, tensors: list[torch.Tensor]) -> Any:
         return kind, tuple(value), *[split(item, tensors) for item in value.values()]
     if _is_sequence(value):
         return kind, *[split(item, tensors) for item in value]
+    if kind is RowGradient:
+        return kind, split(value._data, tensors), split(value._rows, tensors)
     if kind is MethodType:  # Each access makes a new one.
         return kind, _ByIdentity(value.__self__), _ByIdentity(value.__func__)
     return (kind, repr(value)) if isinstance(value, PLAIN) else _ByIdentity(value)
@@ -70,6 +73,8 @@ def replace_tensors(value: Any, tensors: Iterator[torch.Tensor]) -> Any:
     def replace(leaf: Any) -> Any:
         if type(leaf) is Tensor:
             return _wrap(next(tensors))
+        if type(leaf) is RowGradient:
+            return RowGradient(next(tensors), next(tensors))
         return next(tensors) if type(leaf) is torch.Tensor else leaf
 
     return map_leaves(replace, value)

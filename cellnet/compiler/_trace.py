@@ -11,6 +11,7 @@ import torch
 
 from cellnet import _torch_private
 from cellnet.common import Parameter, Tensor, Type, _tracing
+from cellnet.common._row_gradient import RowGradient
 from cellnet.common._tracing import InPieces, RunFirst, Untraceable
 from cellnet.compiler import _arguments, _errors, _masking
 from cellnet.compiler._guards import Guards
@@ -143,6 +144,8 @@ def _outputs(call: _Call, result: Any) -> list[torch.Tensor]:
     outputs: list[torch.Tensor] = []
 
     def take(leaf: Any) -> Any:
+        if isinstance(leaf, RowGradient):
+            return RowGradient(take(leaf._data), take(leaf._rows))
         if isinstance(leaf, Tensor | torch.Tensor):
             # The copy keeps a result apart from the state that later steps update. The compiler drops needless ones.
             outputs.append((leaf._data if isinstance(leaf, Tensor) else leaf).detach().clone())
@@ -193,7 +196,8 @@ def _replaceable_tensors(reach: Reach) -> dict[int, Slot]:
     held = [
         (slot.value._data if isinstance(slot.value, Tensor) else slot.value, slot)
         for slot in reach.slots
-        if isinstance(slot.value, Tensor | torch.Tensor) and not isinstance(slot.value, Parameter | torch.nn.Parameter)
+        if isinstance(slot.value, Tensor | torch.Tensor)
+        and not isinstance(slot.value, Parameter | torch.nn.Parameter | RowGradient)
     ]
     ways = Counter(id(data) for data, _ in held)
     return {

@@ -15,6 +15,8 @@ from cellnet.common.parameter import _differentiable
 from cellnet.common.tensor import _unwrap, _wrap
 from cellnet.compiler._arguments import arrays_to_tensors, leaves, map_leaves
 from cellnet.compiler._jit import cache_for
+from cellnet.ops import _lookups
+from cellnet.ops._map_parameter import refuse_transform
 
 __all__ = ["GradOperation", "grad", "value_and_grad", "vjp"]
 
@@ -192,6 +194,9 @@ class _Gradient:
         """`fn`'s value, and a function from the gradient of that to those of the arguments and of the weights."""
         # An outer gradient needs the graph of this backward pass too.
         nested = _tracing.state.differentiating
+        for weight in self.weights:
+            if weight._cellnet_has_keys and (nested or _transforms.active):
+                refuse_transform(weight)
         with torch.enable_grad(), _tracing.scope(differentiating=True):
             run = self._under_transform if _transforms.active else self._under_autograd
             value, sources, backward = run(arguments, kwargs, nested, reusable)
@@ -219,12 +224,15 @@ class _Gradient:
 
     def _under_autograd(self, arguments: list[Any], kwargs: dict[str, Any], nested: bool, reusable: bool) -> Any:
         tape = _tracing.Tape(self.weights)
-        with _differentiable(self.weights), _tracing.taping(None if nested else tape):
+        recorder = None if nested else _lookups.Recorder(self.weights)
+        dense = [weight for weight in self.weights if not weight._cellnet_has_keys]
+        with _differentiable(dense), _tracing.taping(None if nested else tape), _lookups.recording(recorder):
             for position in self.positions:
                 arguments[position] = map_leaves(_track, arguments[position])
             sources = tuple(arguments[position] for position in self.positions), tuple(self.weights)
-            inputs = {id(source): source._data for source in leaves(sources) if is_tracked(source)}
+            inputs = {id(source): source._data for source in leaves((sources[0], dense)) if is_tracked(source)}
             value, outputs = self._call(arguments, kwargs)
+        inputs |= recorder.leaves() if recorder else {}
 
         def backward(seeds: list[torch.Tensor]) -> dict[int, Any]:
             pairs = [(output, seed) for output, seed in zip(outputs, seeds, strict=True) if output.requires_grad]
@@ -232,11 +240,12 @@ class _Gradient:
                 first, last = tape.tokens
                 inputs[id(first)] = first
                 pairs.append((last, torch.zeros_like(last)))
-            if not (pairs and inputs):
-                return {}
-            ends, starts = zip(*pairs, strict=True)
-            gradients = _torch_private.gradients(ends, list(inputs.values()), starts, nested or reusable, nested)
-            return dict(zip(inputs, gradients, strict=True))
+            found: dict[int, Any] = {}
+            if pairs and inputs:
+                ends, starts = zip(*pairs, strict=True)
+                gradients = _torch_private.gradients(ends, list(inputs.values()), starts, nested or reusable, nested)
+                found = dict(zip(inputs, gradients, strict=True))
+            return found | recorder.gradients(found) if recorder else found
 
         return value, sources, backward
 
@@ -287,10 +296,10 @@ def _is_floating(value: Any) -> bool:
     return isinstance(value, Tensor) and value._data.is_floating_point()
 
 
-def _gradient_of(source: Any, found: torch.Tensor | None) -> Tensor | None:
+def _gradient_of(source: Any, found: torch.Tensor | Tensor | None) -> Tensor | None:
     if found is None:
         return _wrap(torch.zeros_like(source._data)) if isinstance(source, Tensor) else None
-    gradient = _wrap(found)
+    gradient = found if isinstance(found, Tensor) else _wrap(found)
     for hook in source._cellnet_hooks if isinstance(source, Parameter) else ():
         (gradient,) = replaced((gradient,), hook.function(gradient))
     return gradient

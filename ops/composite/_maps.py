@@ -12,7 +12,7 @@ _KINDS: dict[str, Any] = {
     "Bool": bool, "Int": int, "Float": float, "Number": int | float, "String": str, "None": type(None),
     "NoneType": type(None), "Tensor": Tensor, "Tuple": tuple, "List": list, "Dictionary": dict, "Slice": slice,
     "TypeType": Type, "Function": Callable,
-    # cellnet's gradients are always dense, so the versions for sparse ones are never chosen.
+    # cellnet's gradients are always Tensors, so the versions for sparse ones are never chosen.
     "RowTensor": (), "COOTensor": (), "CSRTensor": (), "SparseTensor": (), "MapTensor": (),
 }  # fmt: skip
 #: These also match what a narrower kind does, so they come second.

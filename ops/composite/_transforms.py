@@ -10,6 +10,7 @@ from cellnet.common import Parameter, Tensor, _tracing
 from cellnet.common.parameter import _Slice
 from cellnet.common.tensor import _wrap
 from cellnet.compiler._arguments import arrays_to_tensors, leaves, map_leaves
+from cellnet.ops import _lookups
 from cellnet.ops.composite._gradients import _tensors_in, _transforms, _with_tensors
 
 __all__ = ["jvp", "vmap"]
@@ -96,7 +97,7 @@ def _explaining_shared_writes() -> Iterator[None]:
 def _transforming() -> Iterator[None]:
     outer, _transforms.active = _transforms.active, True
     try:
-        with _tracing.scope():
+        with _tracing.scope(), _lookups.recording(None):
             yield
     finally:
         _transforms.active = outer

@@ -4,17 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from cellnet import _checks
-from cellnet.common import Tensor, int64
-from cellnet.common._wrapping import Axes
+from cellnet.common import Parameter, Tensor, int64
+from cellnet.common._wrapping import Axes, wrap
+from cellnet.common._wrapping import indices as _indices
+from cellnet.ops import _labels, _lookups
 from cellnet.ops import function as F
 from cellnet.ops.primitive import Primitive, _class_of
 
 __all__ = [
     "BroadcastTo", "Cast", "Concat", "DType", "ExpandDims", "Eye", "Fill", "FillV2", "Flatten", "Gather", "GatherD",
     "GatherNd", "LinSpace", "MaskedFill", "MaskedSelect", "OneHot", "Ones", "OnesLike", "Pad", "Range", "Rank",
-    "Reshape", "ReverseV2", "ScalarToTensor", "ScatterNd", "Select", "Shape", "Size", "Slice", "Split", "Squeeze",
-    "Stack", "StridedSlice", "TensorScatterAdd", "TensorScatterUpdate", "TensorShape", "Tile", "Transpose", "Tril",
-    "Triu", "TupleToArray", "Unique", "UnsortedSegmentSum", "Unstack", "Zeros", "ZerosLike",
+    "Reshape", "ReverseV2", "ScalarToTensor", "ScatterNd", "Select", "Shape", "Size", "Slice", "SparseGatherV2",
+    "Split", "Squeeze", "Stack", "StridedSlice", "TensorScatterAdd", "TensorScatterUpdate", "TensorShape", "Tile",
+    "Transpose", "Tril", "Triu", "TupleToArray", "Unique", "UnsortedSegmentSum", "Unstack", "Zeros", "ZerosLike",
 ]  # fmt: skip
 
 Shape = _class_of("Shape", F.shape)
@@ -206,6 +208,26 @@ class Gather(Primitive):
 
     def __call__(self, input_params: Tensor, input_indices: Tensor, axis: int) -> Tensor:
         return F.gather(input_params, input_indices, axis, self.batch_dims)
+
+
+class SparseGatherV2(Primitive):
+    """`gather` of indices from 0 up. Along axis 0 of a Parameter, the gradient records the rows that were looked up.
+
+    `nn.LazyAdam` and `nn.FTRL` then update those alone. If the Parameter is used in another way too, all rows count.
+    """
+
+    def __init__(self) -> None:
+        pass
+
+    def __call__(self, input_params: Tensor, input_indices: Tensor, axis: int | Tensor) -> Tensor:
+        axis, shape = int(axis), input_params.shape
+        if not -len(shape) <= axis < len(shape):
+            raise ValueError(f"SparseGatherV2: axis must be an axis of shape {shape}, but got {axis}.")
+        advice = f". Along axis {axis} of shape {shape}, indices must be from 0 to {shape[axis] - 1}."
+        ids = _labels.in_range(_indices(input_indices), shape[axis], "SparseGatherV2 got the index", advice)
+        if isinstance(input_params, Parameter) and axis % len(shape) == 0:
+            return _lookups.look_up(input_params, ids)
+        return F.gather(input_params, wrap(ids), axis)
 
 
 class OneHot(Primitive):

@@ -1,5 +1,6 @@
-"""The primitives that apply an optimizer's step, alone and under vmap."""
+"""The primitives that apply an optimizer's step, alone and under vmap; and lazy Adam on dense gradients."""
 
+from tests.conformance.cases_optimizers import _train, _weights
 from tests.conformance.harness import call, randn, uniform
 
 # For each: the settings, the number of Parameters, and the arguments from those and the gradient. MindSpore's CPU
@@ -69,4 +70,5 @@ CASES |= {
     "SGD with dampening and decay": _sgd(0.9, dampening=0.3, weight_decay=0.2),
     "SGD with nesterov": _sgd(0.9, nesterov=True),
     "SGD with no momentum": _sgd(0.0),
+    "LazyAdam": lambda ms: _train(ms, ms.nn.LazyAdam(_weights(ms), 0.1, weight_decay=0.1, use_nesterov=True)),
 }

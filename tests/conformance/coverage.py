@@ -15,6 +15,7 @@ MODULES = (
     "ops",
     "numpy",
     "amp",
+    "experimental",
     "train",
     "common.initializer",
     "context",

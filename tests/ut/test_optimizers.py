@@ -175,7 +175,7 @@ def test_a_zero_gradient_leaves_a_float16_weight_as_it_is(make):
         (lambda: nn.Adam(weights(), -0.1), ValueError, "learning_rate must be"),
         (lambda: nn.Adam(weights(), "0.1"), TypeError, "learning_rate must be"),
         (lambda: nn.Adam(weights(), beta2=1.0), ValueError, "beta2 must be below 1"),
-        (lambda: nn.Adam(weights(), use_lazy=True), NotImplementedError, "use_lazy"),
+        (lambda: nn.Adam(weights(), use_lazy=1), TypeError, "use_lazy"),
         (lambda: nn.Adam([{"params": weights(), "learning_rate": 0.1}]), ValueError, "a group's key"),
         (lambda: nn.Adam([{"params": weights()}, {"order_params": weights()}]), ValueError, "order_params"),
         (lambda: nn.SGD(weights(), nesterov=True), ValueError, "nesterov needs a momentum"),

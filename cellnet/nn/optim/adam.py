@@ -10,7 +10,7 @@ from cellnet.common import Parameter, Tensor
 from cellnet.nn.optim.optimizer import Optimizer
 from cellnet.ops import _updates
 
-__all__ = ["Adam", "AdamWeightDecay"]
+__all__ = ["Adam", "AdamWeightDecay", "LazyAdam"]
 
 
 class _TwoMoments(Optimizer):
@@ -35,7 +35,7 @@ class Adam(_TwoMoments):
         use_locking: Has no effect, since one thread updates.
         use_nesterov: Step along ``beta1 * m + (1 - beta1) * grad`` in place of `m`.
         use_amsgrad: Divide by the largest `v` so far.
-        use_lazy: Not implemented.
+        use_lazy: Be a `LazyAdam`.
         use_offload: Has no effect: the state stays with the weights.
 
     >>> w = Parameter(1.0, name="w")
@@ -61,7 +61,7 @@ class Adam(_TwoMoments):
         use_offload: bool = False,
     ) -> None:
         super().__init__(learning_rate, params, weight_decay, loss_scale)
-        _checks.only("Adam", "use_lazy", use_lazy, False)
+        self.use_lazy = self._by_rows = _checks.flag("Adam", "use_lazy", use_lazy)
         _checks.flag("Adam", "use_offload", use_offload)
         self._set_constants(beta1, beta2, eps)
         self.use_nesterov = _checks.flag("Adam", "use_nesterov", use_nesterov)
@@ -88,6 +88,32 @@ class Adam(_TwoMoments):
     ) -> None:
         betas, powers = (self.beta1, self.beta2), (self.beta1_power, self.beta2_power)
         _updates.adam(weight, grad, lr, first, second, betas, powers, self.eps, self.use_nesterov, largest)
+
+
+class LazyAdam(Adam):
+    """`Adam` that updates only the looked-up rows of a table that `ops.SparseGatherV2` reads, or of a `MapParameter`.
+
+    The other rows keep their values and their moments, and do not decay. `t` counts all steps.
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        learning_rate: Any = 1e-3,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        eps: float = 1e-8,
+        use_locking: bool = False,
+        use_nesterov: bool = False,
+        weight_decay: Any = 0.0,
+        loss_scale: float = 1.0,
+    ) -> None:
+        super().__init__(
+            params, learning_rate, beta1, beta2, eps, use_locking, use_nesterov, weight_decay, loss_scale, use_lazy=True
+        )
+        # MindSpore's checkpoints have them with one axis, unlike Adam's.
+        self.beta1_power = Parameter([1.0], "beta1_power", requires_grad=False)
+        self.beta2_power = Parameter([1.0], "beta2_power", requires_grad=False)
 
 
 class AdamWeightDecay(_TwoMoments):

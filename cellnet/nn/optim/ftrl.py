@@ -19,7 +19,10 @@ class FTRL(Optimizer):
     With `n` the sum of `initial_accum` and the squared gradients, and ``s = n ** -lr_power / lr``:
     ``z += grad - (s - previous s) * w``, then ``w = (clip(z, -l1, l1) - z) / (s + 2 * l2)``.
     The rate is one number for all weights. `use_locking` has no effect, and `Optimizer` has the other arguments.
+    Of a table that `ops.SparseGatherV2` reads, or a `MapParameter`, it updates only the rows that were looked up.
     """
+
+    _by_rows = True
 
     def __init__(
         self,

@@ -5,11 +5,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from cellnet import _checks, ops
+from cellnet import _checks, context, ops
 from cellnet.common import Parameter, ParameterTuple, Tensor, Type, float32, int32
+from cellnet.common._row_gradient import with_rows_of
 from cellnet.nn.cell import Cell
 from cellnet.nn.layer.container import CellList
-from cellnet.nn.optim import _settings
+from cellnet.nn.optim import _rows, _settings
 from cellnet.ops._formulas import widened
 
 __all__ = ["Optimizer"]
@@ -35,6 +36,8 @@ class Optimizer(Cell):
     is_local: ClassVar[bool] = False
     #: Of the rates and the decays.
     _settings_dtype: ClassVar[Type] = float32
+    #: Of a table it updates only the rows that were looked up. A subclass sets it before it adds slots.
+    _by_rows = False
 
     def __init__(
         self, learning_rate: Any, parameters: Iterable[Any], weight_decay: Any = 0.0, loss_scale: float = 1.0
@@ -55,6 +58,7 @@ class Optimizer(Cell):
         self.weight_decay: Any = decays if self.is_group else decays[0]
         self.decay_flags: tuple[bool, ...] = flags
         self._slots: tuple[ParameterTuple, ...] = ()
+        self._target: str = context.get_context("device_target")
         # Subclasses written for MindSpore use these.
         self._parameters, self.param_length = self.parameters, len(weights)
         self.optim_filter, self.use_parallel = (True,) * len(weights), False
@@ -63,8 +67,18 @@ class Optimizer(Cell):
         self.map_, self.map_reverse = ops.Map(), ops.Map(reverse=True)
         self.hyper_map, self.hyper_map_reverse = ops.HyperMap(), ops.HyperMap(reverse=True)
 
+    @property
+    def target(self) -> str:
+        """Where MindSpore would update looked-up rows, ``"CPU"`` or ``"GPU"``. Here they stay with the weights."""
+        return self._target
+
+    @target.setter
+    def target(self, value: str) -> None:
+        self._target = _checks.choice(type(self).__name__, "target", value, ("CPU", "GPU"))
+
     def add_slot(self, prefix: str, init: Any = "zeros") -> ParameterTuple:
         """State named ``<prefix>.<name>`` for each weight. `update` gets the slots in the order they were added."""
+        self._refuse_maps()
         state = self.parameters.clone(prefix, init)
         for parameter in state:
             parameter.requires_grad = False
@@ -82,8 +96,14 @@ class Optimizer(Cell):
         rows = zip(self.parameters, gradients, self._rates(), self._decays(), *self._slots, strict=True)
         self._advance()
         for weight, grad, lr, decay, *slots in rows:
-            if weight.requires_grad:
-                self.update(weight, grad, lr, *slots, **({"decay": decay} if self.decoupled_decay else {}))
+            if not weight.requires_grad:
+                continue
+            keywords = {"decay": decay} if self.decoupled_decay else {}
+            if self._by_rows and weight._cellnet_looked_up:
+                with _rows.looked_up(grad, (weight, *slots)) as (part, *slot_parts):
+                    self.update(part, grad, lr, *slot_parts, **keywords)
+            else:
+                self.update(weight, grad, lr, *slots, **keywords)
         return True
 
     def get_lr(self) -> Any:
@@ -112,7 +132,7 @@ class Optimizer(Cell):
     def decay_weight(self, gradients: Sequence[Tensor]) -> tuple[Tensor, ...]:
         """The gradients plus the weight decay. Both carry the loss scale, so `scale_grad` comes after."""
         return tuple(
-            grad if decay is None else grad + ops.cast(weight, grad.dtype) * ops.cast(decay, grad.dtype)
+            grad if decay is None else _decayed(grad, weight, decay)
             for grad, weight, decay in zip(gradients, self.parameters, self._decays(), strict=True)
         )
 
@@ -127,13 +147,23 @@ class Optimizer(Cell):
             raise ValueError(
                 f"{self._describe()} has {len(self.parameters)} Parameters but got {len(gradients)} gradients. {advice}"
             )
+        self._refuse_maps()
         for weight, grad in zip(self.parameters, gradients, strict=True):
-            if grad.shape != weight.shape and not grad.size == weight.size == 1:
+            if self._by_rows and weight._cellnet_looked_up and (weight.requires_grad or weight._cellnet_has_keys):
+                _rows.check_record(self._describe(), weight, grad)
+            if not weight._cellnet_has_keys and grad.shape != weight.shape and not grad.size == weight.size == 1:
                 raise ValueError(
                     f"{self._describe()} got a gradient of shape {grad.shape} for {weight.name!r}, which has shape "
                     f"{weight.shape}. {advice}"
                 )
-        return tuple(map(widened, gradients))
+        return tuple(with_rows_of(grad, widened(grad)) for grad in gradients)
+
+    def _refuse_maps(self) -> None:
+        for weight in () if self._by_rows else self.parameters:
+            if weight._cellnet_has_keys:
+                raise NotImplementedError(
+                    f"{self._describe()} cannot train the MapParameter {weight.name!r}. Use nn.LazyAdam or nn.FTRL."
+                )
 
     def _rates(self) -> tuple[Tensor, ...]:
         return self._now(self._each(self.learning_rate, self.is_group_lr))
@@ -168,3 +198,7 @@ class Optimizer(Cell):
     def gradients_centralization(self, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
         """The gradients as they are, since no group may ask for centralization."""
         return gradients
+
+
+def _decayed(grad: Tensor, weight: Parameter, decay: Tensor) -> Tensor:
+    return with_rows_of(grad, grad + ops.cast(_rows.under(weight, grad), grad.dtype) * ops.cast(decay, grad.dtype))

@@ -8,10 +8,12 @@ import torch
 
 from cellnet import _checks, context, ops
 from cellnet.common import Parameter, ParameterTuple, Tensor, _tracing
-from cellnet.common.tensor import _wrap
+from cellnet.common._row_gradient import RowGradient, has_row_flags
+from cellnet.common.tensor import _unwrap, _wrap
 from cellnet.communication import GlobalComm, _collectives, _graph_ops, _world
 from cellnet.communication._communicator import Communicator
 from cellnet.nn.cell import Cell
+from cellnet.ops import _labels
 
 __all__ = ["DistributedGradReducer"]
 
@@ -26,7 +28,8 @@ class DistributedGradReducer(Cell):
     Parameters' bucket goes first, since the backward pass gives their gradients first.
 
     Every rank must build it, because that gives all ranks rank 0's values of `parameters`. Parameters with
-    ``layerwise_parallel`` are left out of both.
+    ``layerwise_parallel`` are left out of both. The rows that `ops.SparseGatherV2` looked up on any rank count as
+    looked up on all, which takes one more all-reduce.
 
     Args:
         parameters: The weights whose gradients it will be called with, in that order.
@@ -74,6 +77,9 @@ class DistributedGradReducer(Cell):
             parts = (total * (1 / self.degree) if self.mean else total).split([grads[index].size for index in bucket])
             for index, part in zip(bucket, parts, strict=True):
                 reduced[index] = _wrap(part.view(grads[index].shape).to(grads[index]._data.dtype))
+        shared = [index for bucket in self._buckets for index in bucket]
+        for index, rows in _rows_of_any_rank({index: grads[index] for index in shared}, communicator).items():
+            reduced[index] = RowGradient(reduced[index]._data, rows)
         return tuple(reduced)
 
 
@@ -117,6 +123,22 @@ def _sum_each(buckets: list[torch.Tensor], communicator: Communicator) -> list[t
         _graph_ops.start_all_reduce(bucket, communicator, slot)
     last = _graph_ops.all_reduce(last, communicator)
     return [*(_graph_ops.finish_all_reduce(last, communicator, b.shape, slot) for slot, b in enumerate(early)), last]
+
+
+def _rows_of_any_rank(grads: dict[int, Tensor], communicator: Communicator) -> dict[int, torch.Tensor]:
+    """For each of `grads` that records its rows, the union of the ranks' records."""
+    records = {index: grad._rows for index, grad in grads.items() if has_row_flags(grad)}
+    if not records:
+        return {}
+    # The places of the tables travel too, or one rank's table could meet another table of the same length.
+    places = _unwrap([index in records for index in grads])
+    parts = [places, *records.values()]
+    total = _graph_ops.all_reduce(torch.cat(parts).float(), communicator)
+    counts, *unions = total.split([len(part) for part in parts])
+    advice = " rank(s) alone. Look the same tables up with SparseGatherV2 in the first step of every rank."
+    odd = _labels.in_range(counts % communicator.size, 1, "A gradient records its rows on", advice)
+    # Using `odd`, which is all zeros, keeps the check in a graph.
+    return {index: union > odd[0] for index, union in zip(records, unions, strict=True)}
 
 
 def _broadcast(

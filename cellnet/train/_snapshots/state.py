@@ -18,6 +18,7 @@ from cellnet.compiler._jit import CACHES, reserve, variants
 from cellnet.dataset._dataset import Dataset
 from cellnet.nn import Cell, TrainOneStepCell
 from cellnet.nn.optim._settings import ListedRate
+from cellnet.ops._map_parameter import MapParameter
 from cellnet.ops.function import random_func
 from cellnet.train._snapshots import hidden, values
 from cellnet.train._snapshots.values import NotPlain, Tensors
@@ -66,6 +67,10 @@ class Keeper:
                     f"Snapshot: {name} is a {type(value).__name__}, which cannot be restored in place. Put a number in "
                     "a dict, or give your class state_dict and load_state_dict methods."
                 )
+        for _, leaf in _leaves(self._objects | self._optional, ""):
+            for _, parameter in leaf.parameters_and_names() if isinstance(leaf, Cell) else [("", leaf)]:
+                if isinstance(parameter, MapParameter):
+                    parameter._as_one_tensor()
 
     def start_steps(self) -> None:
         """Let the train steps give all ranks rank 0's Parameters now. Their first call would undo a restore."""
@@ -118,7 +123,9 @@ class Keeper:
                 for place, (owner, members) in _attributes(value, self._seen).items()
             }
             attributes = {place: members for place, members in changed.items() if members}
-            return {"parameters": trained, "traces": variants(value), "attributes": attributes}
+            tables = [name for name, parameter in parameters.items() if parameter._cellnet_looked_up]
+            saved = {"parameters": trained, "traces": variants(value), "attributes": attributes}
+            return saved | {"tables": tables} if tables else saved
         if access := _access(value):
             return {"state": values.encode(access[0](), path, self._tensors)}
         if members := _members(value):
@@ -192,6 +199,8 @@ class Keeper:
         for name, parameter in parameters.items():
             yield functools.partial(parameter._storage.copy_, stored[name])
             yield functools.partial(setattr, parameter, "requires_grad", saved["parameters"][name])
+        for name in saved.get("tables", ()):  # Otherwise a step that looks nothing up would move all rows.
+            yield functools.partial(setattr, parameters[name], "_cellnet_looked_up", True)
         if saved["traces"]:
             yield functools.partial(reserve, value, saved["traces"])
         for place, (owner, members) in _attributes(value, self._seen).items():

@@ -1,0 +1,57 @@
+"""The gradient of a table, with the record of which rows were looked up."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from cellnet.common._wrapping import wrap
+from cellnet.common.tensor import Tensor
+
+
+def _keeping_rows(method: Callable[..., Any]) -> Callable[..., Any]:
+    def keeping(self: "RowGradient", *args: Any, **kwargs: Any) -> Any:
+        result = method(self, *args, **kwargs)
+        return result if result is NotImplemented else with_rows_of(self, result)
+
+    return keeping
+
+
+class RowGradient(Tensor):
+    """A Tensor that keeps its `_rows` when it is scaled, cast or added to another like it. Other results are plain.
+
+    For a Parameter it has that one's shape, and `_rows` is a flag for each row. For a `MapParameter` it has a row for
+    each key in `_rows`.
+    """
+
+    __slots__ = ()
+
+    def __init__(self, data: torch.Tensor, rows: torch.Tensor) -> None:
+        self._data, self._rows = data, rows
+
+    __mul__, __rmul__ = _keeping_rows(Tensor.__mul__), _keeping_rows(Tensor.__rmul__)
+    __truediv__, __neg__ = _keeping_rows(Tensor.__truediv__), _keeping_rows(Tensor.__neg__)
+    astype, copy = _keeping_rows(Tensor.astype), _keeping_rows(Tensor.copy)
+
+    def __add__(self, other: Any) -> Tensor:
+        total = wrap(self._data) + other
+        if has_row_flags(self) and has_row_flags(other) and other.shape == self.shape:
+            return RowGradient(total._data, self._rows | other._rows)
+        return total
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        # The new values may belong to other rows.
+        self.__class__ = Tensor  # type: ignore[assignment]
+        self[index] = value
+
+
+def has_row_flags(gradient: Any) -> bool:
+    """Whether `gradient` is that of a Parameter, and has its record."""
+    return isinstance(gradient, RowGradient) and gradient._rows.dtype == torch.bool
+
+
+def with_rows_of(gradient: Tensor, result: Tensor) -> Tensor:
+    """`result`, which was computed from `gradient` row by row, with the record of that one if it has any."""
+    if isinstance(gradient, RowGradient) and result.shape == gradient.shape:
+        return RowGradient(result._data, gradient._rows)
+    return result
