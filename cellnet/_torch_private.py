@@ -142,14 +142,6 @@ def arguments_by_name(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> d
     return defaults | dict(zip(defaults, args, strict=False)) | kwargs
 
 
-def flops(op: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> int:
-    """The floating-point operations of a product or a convolution. Any other call has none."""
-    from torch.utils.flop_counter import flop_registry
-
-    formula = flop_registry.get(getattr(op, "overloadpacket", None))
-    return formula(*args, **kwargs, out_val=result) if formula else 0
-
-
 def real_tensors() -> AbstractContextManager[Any]:
     """Inside this block of a trace, operations really run and are not recorded."""
     return _disable_current_modes()

@@ -46,6 +46,7 @@ def evaluate(
             scores.update(params.net_outputs, samples)
             hooks.step_end(run_context)
             if run_context._exiting and not (team.group or params._in_fit):
+                params._cut_short = True
                 break
         hooks.epoch_end(run_context)
         if not team.any(params.cur_step_num > 0):

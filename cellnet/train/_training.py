@@ -193,10 +193,9 @@ class Training:
     def _settle_stop(self) -> None:
         self._context.request_stop()
         context = self._context
-        reasons, restored, final, exiting = zip(
-            *self._team.gather((context._reason, context._restored, context._final, context._exiting)), strict=True
+        reasons, restored, final = zip(
+            *self._team.gather((context._reason, context._restored, context._final)), strict=True
         )
-        context._exiting = any(exiting)
         context._reason, self._position.stopped = next(filter(None, reasons), None), any(final)
         if context._reason and self._team.rank == 0:
             _messages.report(context._reason)

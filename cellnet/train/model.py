@@ -1,6 +1,7 @@
 """`Model`: a network with its loss, optimizer and metrics, and the loops that train and score it."""
 
 import contextlib
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -20,6 +21,8 @@ Callbacks = Callback | Sequence[Callback] | None
 
 # The training runs that are under way. A callback may evaluate through another Model of the same network.
 _runs: list[Training] = []
+# The ids of the networks that have been trained, whose Parameters are newer than any checkpoint of an earlier process.
+_trained: "weakref.WeakValueDictionary[int, nn.Cell]" = weakref.WeakValueDictionary()
 
 
 class Model:
@@ -163,6 +166,8 @@ class Model:
                 run.run()
         finally:
             _runs.remove(run)
+            if position.steps:
+                _trained[id(self._network)] = self._network
             self._data_passes = position.data_pass + (position.batch > 0)
 
     def eval(self, valid_dataset: Any, callbacks: Callbacks = None, dataset_sink_mode: bool = False) -> dict[str, Any]:
@@ -235,6 +240,7 @@ class Model:
             device_number=context.get_auto_parallel_context("device_num"),
             cur_step_num=0,
             _in_fit=False,
+            _has_trained=bool(_runs) or id(self._network) in _trained,
         )
 
 

@@ -162,6 +162,17 @@ def windows():
     return with_gradient(function, normal(1, 2, 5, 6))
 
 
+def extremes():
+    """Where MindSpore's own primitives give other results than torch's."""
+
+    def function(scores, halves, large):
+        whole = [large % 1000, large // -7, large.fmod(1000003), large.floor(), (large > 0).sort()[0]]
+        return [scores.softmax(1)[2], halves.sum() / 65536, halves.cumsum(0)[-1], *whole]
+
+    scores = np.float32([[0, 2, 1], [-np.inf] * 3, [0, 2, 1]])
+    return Torch(function), [scores, np.ones(4096, np.float16), np.int64([1234567890123456789, -(2**62) - 1])]
+
+
 def draws():
     """Its results are True, unless the draws have the wrong distribution."""
     dropout = nn.Dropout(p=0.25).set_train()
@@ -173,7 +184,7 @@ def draws():
     return function, [np.ones((100, 100), np.float32)]
 
 
-CASES = [convolutions, sequences, loss_scale, swap, elementwise, indices, reductions, windows, draws]
+CASES = [convolutions, sequences, loss_scale, swap, elementwise, indices, reductions, windows, extremes, draws]
 
 
 def exported(case, path):

@@ -88,7 +88,6 @@ PRIMITIVES = {name: of_one_dtype(function) for name, function in ELEMENTWISE.ite
     "ReverseV2": np.flip,
     "Round": np.round,
     "Select": np.where,
-    "Softmax": in_torch(lambda x, axes: x.softmax(*axes)),
     "StandardNormal": lambda shape, **_: np.random.standard_normal(shape).astype(np.float32),
     "StridedSlice": lambda x, starts, ends, steps, *_: x[tuple(map(slice, starts, ends, steps))],
     "TensorScatterUpdate": updated,

@@ -44,6 +44,7 @@ def under_mindspore():
         results = [y for _ in range(calls) for y in flat(graph(*map(ms.Tensor, inputs.values())))]
         for result, (name, wanted) in zip(results, expected.items(), strict=True):
             assert (result.shape, result.dtype) == (wanted.shape, wanted.dtype), (path, name)
+            assert wanted.dtype.kind == "f" or np.array_equal(result, wanted)
             np.testing.assert_allclose(result, wanted, rtol=1e-4, atol=1e-5, err_msg=f"{path} {name}")
         print(f"{path.stem}: {len(results)} results agree")
     dense = ms.nn.Dense(2, 1, ms.Tensor([[2.0, 3.0]]), has_bias=False)

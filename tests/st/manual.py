@@ -18,6 +18,7 @@ import cellnet
 from cellnet import Parameter, Tensor, communication, compiler, nn, train
 from cellnet.dataset import NumpySlicesDataset
 from tests import idx, jobs
+from tests.mindir.interpreter import Graph
 from tests.st import ranks
 
 PAGES = [jobs.ROOT / "README.md", *sorted(jobs.ROOT.glob("docs/*.md"))]
@@ -201,7 +202,8 @@ def _local_sgd(page):
 
 @script("checkpoints.md")
 def _checkpoints(page):
-    page.run(net=nn.Dense(4, 3))
+    page.run(net=nn.Dense(4, 3), x=_arrays()[0])
+    assert Graph("lenet.mindir")(page["x"]).shape == (32, 3)
     assert (page["not_loaded"], page["unused"], page["values"]["epoch"].item()) == ([], ["epoch"], 5)
 
 

@@ -178,7 +178,9 @@ def test_a_signal_to_one_rank_has_all_save_at_one_step_and_a_new_run_goes_on_fro
     if rank == size - 1:
         (folder / f"rank_{rank}" / "Net_train.ckpt").unlink()
     with pytest.raises(ValueError, match="not of one run"):
-        resumed.train(1, data, OnRequestExit(directory=folder))
+        model_of().train(1, data, OnRequestExit(directory=folder))
+    with pytest.raises(ValueError, match="same save_ckpt"):
+        model_of().train(1, data, OnRequestExit(rank == 0, directory=folder))
 
 
 def test_on_request_exit_refuses_local_sgd(tmp_path):

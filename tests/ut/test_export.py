@@ -23,6 +23,7 @@ def test_the_file_gives_what_the_network_does_by_calls_that_mindspore_accepts(ca
         with np.errstate(all="ignore"):
             results = cases.flat(graph(*inputs))
         for result, wanted in zip(results, expected, strict=True):
+            assert wanted.dtype.kind == "f" or np.array_equal(result, wanted)
             np.testing.assert_allclose(result, wanted, rtol=1e-4, atol=1e-5, strict=True)
     assert graph.signatures() <= set((KEPT / "signatures.txt").read_text().splitlines())
 
@@ -64,6 +65,7 @@ def two_of_one_name():
         (lambda: lambda x: x[x > 0], "shape that depends on"),
         (lambda: lambda x: {"x": x}, "returns a dict"),
         (lambda: cases.Torch(torch.lgamma), "lgamma"),
+        (lambda: cases.Torch(lambda x: x.sum().sort()[0]), "cannot be reduced"),
         (lambda: nn.Dense(5, 2), "expects 5 input features"),
         (two_of_one_name, "two Parameters named 'weight'"),
     ],

@@ -32,6 +32,8 @@ def recomputed():
     [
         (lambda: nn.Dense(10, 5), (32, 10), 2 * (2 * 32 * 10 * 5), 0),
         (lambda: nn.Conv2d(2, 3, 3), (1, 2, 5, 5), 2 * (2 * 25 * 3 * 18), 0),
+        (lambda: nn.Conv2d(8, 8, 3, group=8), (1, 8, 5, 5), 2 * (2 * 25 * 8 * 9), 0),
+        (lambda: nn.Conv2dTranspose(2, 3, 2, 2), (1, 2, 5, 5), 2 * (2 * 25 * 2 * 12), 0),
         (recomputed, (3, 4), 2 * (2 * 3 * 16), 2 * 3 * 16),
         (lambda: First(nn.LSTM(2, 4)), (5, 3, 2), 2 * (2 * 15 * 2 * 16) + 3 * (2 * 15 * 4 * 16), 2 * 15 * 4 * 16),
         (lambda: First(nn.MultiheadAttention(4, 2), 3), (5, 1, 4), (6 + 3) * (2 * 5 * 16) + 6 * (2 * 25 * 4), 0),

@@ -1,5 +1,6 @@
 """`OnRequestExit` in one process."""
 
+import os
 import signal
 
 import numpy as np
@@ -36,11 +37,29 @@ def test_a_new_run_goes_on_from_the_checkpoint_but_a_later_call_does_not_go_back
     unbroken.train(4, batches(10))
     model_of().train(4, batches(10), [signal_at(2), OnRequestExit(save_mindir=False, directory=tmp_path)])
     callback = OnRequestExit(directory=tmp_path)
-    resumed.fit(1, batches(10), batches(10), callbacks=callback)
-    resumed.train(1, batches(10), callback)
     resumed.eval(batches(10), callback)
+    resumed.fit(1, batches(10), batches(10), callbacks=callback)
+    resumed.train(1, batches(10), OnRequestExit(directory=tmp_path))
+    resumed.eval(batches(10), OnRequestExit(directory=tmp_path))
     np.testing.assert_equal(weights(resumed), weights(unbroken))
     assert [path.name for path in (tmp_path / "rank_0").iterdir()] == ["Net_train.ckpt"]
+
+
+def test_an_evaluation_takes_the_newer_checkpoint(tmp_path):
+    trained = model_of()
+    model_of().eval(batches(5), [signal_at(1), OnRequestExit(save_mindir=False, directory=tmp_path)])
+    os.utime(tmp_path / "rank_0/Net_eval.ckpt", (0, 0))
+    trained.train(2, batches(5), [signal_at(3), OnRequestExit(save_mindir=False, directory=tmp_path)])
+    assert model_of().eval(batches(5), OnRequestExit(directory=tmp_path)) == trained.eval(batches(5))
+
+
+def test_a_signal_at_the_very_end_is_answered_and_a_loop_of_calls_trains_no_more(tmp_path):
+    model, callback = model_of(), OnRequestExit(save_mindir=False, directory=tmp_path)
+    late = Calls(epoch_end=lambda p: signal.raise_signal(signal.SIGTERM))
+    for _ in range(3):
+        model.train(1, batches(5), [callback, late])
+    assert callback.exit and weights(model)["global_step"] == 2
+    assert load_checkpoint(tmp_path / "rank_0/Net_train.ckpt")["step_num"].item() == 2
 
 
 def test_a_signal_during_a_validation_ends_the_run_after_it(tmp_path):

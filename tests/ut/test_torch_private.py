@@ -201,9 +201,3 @@ def test_a_retrace_applies_rules_and_torchs_decompositions():
 def test_an_operators_arguments_get_their_names_and_defaults():
     arguments = _torch_private.arguments_by_name(torch.ops.aten.topk.default, ["x", 2], {"largest": False})
     assert list(arguments.items()) == [("self", "x"), ("k", 2), ("dim", -1), ("largest", False), ("sorted", True)]
-
-
-def test_only_products_have_flops():
-    a, b = torch.ones(2, 3), torch.ones(3, 5)
-    assert _torch_private.flops(torch.ops.aten.mm.default, [a, b], {}, a @ b) == 60
-    assert _torch_private.flops(torch.ops.aten.add.Tensor, [a, a], {}, a) == 0

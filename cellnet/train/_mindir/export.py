@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from cellnet import _checks, nn
 from cellnet.common import _tracing
 from cellnet.train import _files
@@ -31,8 +33,8 @@ def export(
     _checks.only("export", "file_format", file_format, "MINDIR")
     if kwargs:  # The message must not show a key.
         raise NotImplementedError(f"export: {', '.join(kwargs)} is not implemented. Leave it out.")
-    if not callable(net):
-        raise TypeError(f"export takes a Cell or a function, but got {net!r:.80}.")
+    if not callable(net) or isinstance(net, torch.nn.Module):
+        raise TypeError(f"export takes a Cell or a function, but got {net!r:.80}. A Cell can hold a torch module.")
     if not isinstance(file_name, str | os.PathLike) or not os.path.basename(file_name):
         raise ValueError(f"export: file_name must name a file, but got {file_name!r:.80}.")
     name = getattr(net, "__name__", type(net).__name__)

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -44,10 +45,15 @@ class Builder(Writer):
         return x if x.shape == shape else self.call("BroadcastTo", Value(shape, dtype), x, shape)
 
     def computed(self, primitive: str, result: Value, operands: Sequence[Any], *settings: Any, **more: Any) -> Value:
-        """A primitive whose operands have the result's dtype. Few take booleans, so those go through int32."""
-        dtype = torch.int32 if result.dtype == torch.bool else result.dtype
+        """A primitive whose operands have the result's dtype, or the `_wide` one."""
+        dtype = _wide(result.dtype)
         values = [self.value(operand, dtype) for operand in operands]
         return self.value(self.call(primitive, Value(result.shape, dtype), *values, *settings, **more), result.dtype)
+
+
+def _wide(dtype: torch.dtype) -> torch.dtype:
+    """What an operator computes in. torch rounds only the result to 16 bits, and few primitives take booleans."""
+    return {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.bool: torch.int32}.get(dtype, dtype)
 
 
 def _translates(*operators: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -67,12 +73,11 @@ def _overloads(name: str) -> list[Any]:
 
 _ARITHMETIC = {
     "abs": "Abs", "acos": "ACos", "acosh": "Acosh", "asin": "Asin", "asinh": "Asinh", "atan": "Atan", "atan2": "Atan2",
-    "atanh": "Atanh", "bitwise_and": "BitwiseAnd", "bitwise_or": "BitwiseOr", "bitwise_xor": "BitwiseXor",
-    "ceil": "Ceil", "cos": "Cos", "cosh": "Cosh", "div": "RealDiv", "erf": "Erf", "erfc": "Erfc", "exp": "Exp",
-    "expm1": "Expm1", "floor": "Floor", "floor_divide": "FloorDiv", "fmod": "Mod", "log": "Log", "log1p": "Log1p",
-    "maximum": "Maximum", "minimum": "Minimum", "mul": "Mul", "neg": "Neg", "reciprocal": "Reciprocal", "relu": "ReLU",
-    "remainder": "FloorMod", "rsqrt": "Rsqrt", "sigmoid": "Sigmoid", "sign": "Sign", "sin": "Sin", "sinh": "Sinh",
-    "sqrt": "Sqrt", "tan": "Tan", "tanh": "Tanh", "trunc": "Trunc",
+    "atanh": "Atanh", "bitwise_and": "BitwiseAnd", "bitwise_or": "BitwiseOr", "bitwise_xor": "BitwiseXor", "cos": "Cos",
+    "cosh": "Cosh", "div": "RealDiv", "erf": "Erf", "erfc": "Erfc", "exp": "Exp", "expm1": "Expm1", "fmod": "Mod",
+    "log": "Log", "log1p": "Log1p", "maximum": "Maximum", "minimum": "Minimum", "mul": "Mul", "neg": "Neg",
+    "reciprocal": "Reciprocal", "relu": "ReLU", "rsqrt": "Rsqrt", "sigmoid": "Sigmoid", "sign": "Sign", "sin": "Sin",
+    "sinh": "Sinh", "sqrt": "Sqrt", "tan": "Tan", "tanh": "Tanh",
 }  # fmt: skip
 _COMPARISONS = {"eq": "Equal", "ne": "NotEqual", "lt": "Less", "le": "LessEqual", "gt": "Greater", "ge": "GreaterEqual"}
 _LOGIC = {
@@ -90,7 +95,7 @@ def _arithmetic(primitive: str, b: Builder, result: Value, *operands: Any) -> Va
 def _comparison(primitive: str, b: Builder, result: Value, *operands: Any) -> Value:
     likes = [torch.empty(x.shape, dtype=x.dtype, device="meta") if hasattr(x, "dtype") else x for x in operands]
     dtype = torch.result_type(*likes)
-    return b.call(primitive, result, *(b.value(x, torch.int32 if dtype == torch.bool else dtype) for x in operands))
+    return b.call(primitive, result, *(b.value(b.value(x, dtype), _wide(dtype)) for x in operands))
 
 
 def _logic(primitive: str, b: Builder, result: Value, *operands: Any) -> Value:
@@ -99,24 +104,35 @@ def _logic(primitive: str, b: Builder, result: Value, *operands: Any) -> Value:
 
 def _sum_of_two(primitive: str, b: Builder, result: Value, x: Any, y: Any, alpha: float) -> Value:
     if alpha != 1:
-        y = b.computed("Mul", Value(tuple(getattr(y, "shape", ())), result.dtype), (y, alpha))
+        y = b.computed("Mul", Value(tuple(getattr(y, "shape", ())), _wide(result.dtype)), (y, alpha))
     return b.computed(primitive, result, (x, y))
+
+
+def _rounding(primitive: str, b: Builder, result: Value, x: Value) -> Value:
+    return b.computed(primitive, result, [x], *[0] * (primitive == "Round")) if x.dtype.is_floating_point else x
+
+
+def _division(primitive: str, b: Builder, result: Value, x: Any, y: Any) -> Value:
+    if result.dtype != torch.int64:
+        return b.computed(primitive, result, (x, y))
+    # MindSpore divides int64 as float64. What its quotient leaves is small enough for that to be exact.
+    rough = b.computed("FloorDiv", result, (x, y))
+    rest = b.computed("Sub", result, (x, b.computed("Mul", result, (rough, y))))
+    exact = b.computed(primitive, result, (rest, y))
+    return exact if primitive == "FloorMod" else b.computed("Add", result, (rough, exact))
 
 
 for _function, _table in (
     (_arithmetic, _ARITHMETIC),
     (_comparison, _COMPARISONS),
     (_logic, _LOGIC),
+    (_rounding, {name: name.title() for name in ("ceil", "floor", "round", "trunc")}),
+    (_division, {"floor_divide": "FloorDiv", "remainder": "FloorMod"}),
     (_sum_of_two, {"add": "Add", "sub": "Sub"}),
 ):
     for _name, _primitive in _table.items():
         _translates(*_overloads(_name))(functools.partial(_function, _primitive))
 _translates(aten.pow.Scalar, aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor)(functools.partial(_arithmetic, "Pow"))
-
-
-@_translates(aten.round.default)
-def _round(b: Builder, result: Value, x: Any) -> Value:
-    return b.call("Round", result, x, 0) if result.dtype.is_floating_point else x
 
 
 @_translates(aten.where.self)
@@ -186,7 +202,7 @@ def _index_select(b: Builder, result: Value, x: Any, axis: int, index: Any) -> V
 @_translates(aten.index_add.default)
 def _index_add(b: Builder, result: Value, x: Any, axis: int, index: Any, rows: Any, alpha: float) -> Value:
     """Only along axis 0."""
-    sums = b.call("UnsortedSegmentSum", result, b.value(rows), b.value(index), result.shape[0])
+    sums = b.computed("UnsortedSegmentSum", result, [rows], b.value(index), result.shape[0])
     return _sum_of_two("Add", b, result, x, sums, alpha)
 
 
@@ -229,7 +245,7 @@ for _operator, _primitive in {
 
 @_translates(aten.argmax.default)
 def _argmax(b: Builder, result: Value, x: Value, axis: int | None, keep: bool, primitive: str = "Argmax") -> Value:
-    x = x if x.dtype.is_signed else b.value(x, torch.int64)
+    x = b.value(x, _wide(x.dtype) if x.dtype.is_signed else torch.int64)
     if axis is None or not x.shape:
         x, axis = b.reshape(x, [math.prod(x.shape)]), 0
     axis %= len(x.shape)
@@ -248,15 +264,10 @@ def _cumsum(b: Builder, result: Value, x: Value, axis: int, dtype: Any) -> Value
 @_translates(aten.topk.default)
 def _largest(b: Builder, results: list[Value], x: Value, count: int, *_: Any) -> list[Value]:
     """Only along the last axis."""
-    values, places = b.call_for_several(
-        "TopK", [results[0], Value(results[1].shape, torch.int32)], x, count, sorted=True
-    )
-    return [values, b.value(places, torch.int64)]
-
-
-@_translates(aten._softmax.default)
-def _softmax(b: Builder, result: Value, x: Value, axis: int, widen: bool) -> Value:
-    return b.computed("Softmax", result, [x], (axis,))
+    x = b.value(x, _wide(x.dtype))
+    parts = [Value(results[0].shape, dtype) for dtype in (x.dtype, torch.int32)]
+    values, places = b.call_for_several("TopK", parts, x, count, sorted=True)
+    return [b.value(values, results[0].dtype), b.value(places, torch.int64)]
 
 
 @_translates(aten.mm.default, aten.bmm.default)
@@ -285,9 +296,11 @@ def _by_axis(setting: list[int], first: int = 1) -> tuple[int, ...]:
 @_translates(aten.convolution.default)
 def _convolution(b: Builder, result: Value, x: Any, weight: Any, bias: None, *settings: Any) -> Value:
     """Only in two dimensions, and with no bias."""
-    stride, padding, dilation, transposed, _, groups = settings
+    stride, padding, dilation, transposed, extra, groups = settings
     window = _window(weight, stride, padding, dilation, groups)
     if transposed:
+        if any(map(operator.ge, extra, stride)):
+            raise NoGraph("it has a transposed convolution whose output_padding is as large as its stride")
         return b.computed("Conv2DBackpropInput", result, (x, weight), result.shape, **window)
     return b.computed("Conv2D", result, (x, weight), **window)
 
@@ -304,13 +317,13 @@ def _weight_gradient(b: Builder, results: list[Any], gradient: Any, x: Any, weig
 def _max_pool(b: Builder, results: list[Value], x: Value, kernel: Any, stride: Any, *settings: Any) -> list[Value]:
     padding, dilation, ceil_mode = settings
     window = {"kernel_size": kernel, "strides": stride or kernel, "pads": padding, "dilation": dilation}
-    planes = [Value((1,) * (4 - len(x.shape)) + item.shape, item.dtype) for item in (x, *results)]
+    planes = [Value((1,) * (4 - len(x.shape)) + item.shape, _wide(item.dtype)) for item in (x, *results)]
     found = b.call_for_several(
         "MaxPoolWithArgmaxV2",
         planes[1:],
-        b.reshape(x, planes[0].shape),
+        b.reshape(b.value(x, planes[0].dtype), planes[0].shape),
         ceil_mode=ceil_mode,
         argmax_type=4,  # int64
         **{name: _by_axis(setting) for name, setting in window.items()},
     )
-    return [b.reshape(part, results[0].shape) for part in found]
+    return [b.value(b.reshape(part, like.shape), like.dtype) for part, like in zip(found, results, strict=True)]

@@ -80,6 +80,11 @@ def _divide(x: Tensor, y: Any, rounding: str | None) -> Tensor:
     return x // y if rounding else x / y
 
 
+@_rule(aten.fmod.Tensor, aten.fmod.Scalar)
+def _fmod(x: Tensor, y: Any) -> Any:
+    return x.abs().remainder(abs(y)) * x.sign() if torch.result_type(x, y) == torch.int64 else NotImplemented
+
+
 @_rule(aten.var_mean.correction)
 def _moments(x: Tensor, axes: Any, correction: float | None, keep: bool) -> tuple[Tensor, Tensor]:
     mean = x.mean(axes, keep)

@@ -24,8 +24,12 @@ def translate(name: str, graph: Graph, inputs: Sequence[torch.Tensor], parameter
     _check(stage)
     read = [slot.read() for slot in graph.slots]
     held = [*(value._data if isinstance(value, Tensor) else value for value in read), *graph.state]
-    with torch.no_grad():
-        module = lowering.lowered(stage.module, [*inputs, *held])
+    try:
+        with torch.no_grad():
+            module = lowering.lowered(stage.module, [*inputs, *held])
+    except (RuntimeError, LookupError, TypeError, ValueError, AssertionError) as error:
+        cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        raise NoGraph(f"one of its operators cannot be reduced to plain ones for these arguments ({cause})") from None
     places = module.graph.find_nodes(op="placeholder")
     ends: Any = module.graph.output_node().args[0]
     outputs, finals = ends[: len(ends) - len(places)], dict(zip(places, ends[len(ends) - len(places) :], strict=True))

@@ -22,8 +22,8 @@ class OnRequestExit(Callback):
     """On a signal, stops all ranks at one step and saves the train step or the network that is being evaluated.
 
     The files are ``<directory>/rank_<number>/<file_name>_train.ckpt`` and ``.mindir``, or ``_eval`` for `Model.eval`.
-    The first run that this object serves begins by loading the checkpoint, if it is there. That restores Parameters,
-    but not the epoch or the place in the data, as a `Snapshot` would. Every rank needs one.
+    A network that no `Model` has trained in this process first gets the values of the checkpoint that is there. That
+    restores Parameters, but not the epoch or the place in the data, as a `Snapshot` would. Every rank needs one.
 
     Args:
         config_file: A JSON file that is read after each step. ``{"GracefulExit": 1}`` in it acts as the signal does.
@@ -46,9 +46,12 @@ class OnRequestExit(Callback):
             raise ValueError(f"{owner}: file_name must be the start of a file's name, but got {file_name!r}.")
         if _checks.integer(owner, "sig", sig) not in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
             raise ValueError(f"{owner}: sig must be a signal that can be caught, such as SIGTERM, but got {sig!r}.")
-        self._name, self._directory, self._signal = file_name, Path(directory or "").resolve(), sig
-        self._config = None if config_file is None else Path(config_file).resolve()
-        self._is_fresh = True
+        self._name, self._signal = file_name, sig
+        self._directory = Path(directory or "").expanduser().resolve()
+        self._config = None if config_file is None else Path(config_file).expanduser().resolve()
+        #: A request has come. A later `Model.train` with this object trains nothing.
+        self.exit = False
+        self._begun: set[str] = set()
         self._entered: list[contextlib.AbstractContextManager[None]] = []
 
     def __enter__(self) -> Self:
@@ -68,7 +71,9 @@ class OnRequestExit(Callback):
             )
         if _chains(step) or any(isinstance(cell, nn.Optimizer) and cell.is_local for _, cell in step.cells_and_names()):
             raise ValueError("OnRequestExit cannot stop the ranks of local SGD or of a chain together. Use a Snapshot.")
-        self._begin(step, ["train"], Team.of_step(step))
+        self._begin(params, Team.of_step(step))
+        if self.exit and "_position" in params:
+            params._position.stopped = True
 
     def on_train_step_end(self, run_context: RunContext) -> None:
         if self._is_asked():
@@ -79,13 +84,15 @@ class OnRequestExit(Callback):
 
     def on_train_end(self, run_context: RunContext) -> None:
         params = run_context.original_args()
-        if run_context._exiting:
+        self.exit = Team.of_step(params.train_network).any(self._is_asked())
+        if self.exit and params.cur_step_num:
             counts = {"epoch_num": params.cur_epoch_num, "step_num": params.cur_step_num, "batch_num": params.batch_num}
-            self._save(params.train_network, params.train_dataset_element, "train", counts)
+            self._save(params, counts)
             self._say(f"training stops on request, after step {params.cur_step_num}.")
 
     def on_eval_begin(self, run_context: RunContext) -> None:
-        self._begin(run_context.original_args().eval_network, ["eval", "train"], Team(None))
+        if not run_context.original_args().get("_in_fit"):
+            self._begin(run_context.original_args(), Team(None))
 
     def on_eval_step_end(self, run_context: RunContext) -> None:
         if not run_context.original_args().get("_in_fit") and self._is_asked():
@@ -93,36 +100,47 @@ class OnRequestExit(Callback):
 
     def on_eval_end(self, run_context: RunContext) -> None:
         params = run_context.original_args()
-        if run_context._exiting and not params.get("_in_fit"):
-            self._save(params.eval_network, params.eval_dataset_element, "eval", {})
-            self._say(f"the evaluation stops on request. Its metrics are those of {params.cur_step_num} batch(es).")
+        if not params.get("_in_fit") and self._is_asked() and params.cur_step_num:
+            self._save(params, {})
+            if params.get("_cut_short"):
+                self._say(f"the evaluation stops on request. Its metrics are those of {params.cur_step_num} batch(es).")
 
     def _path(self, mode: str, suffix: str) -> Path:
         is_alone = (context._settings.placement or _launcher.discover()).size == 1
         number = context.get_context("device_id") if is_alone else rank()
         return self._directory / f"rank_{number}" / f"{self._name}_{mode}.{suffix}"
 
-    def _begin(self, network: nn.Cell, modes: list[str], team: Team) -> None:
+    def _begin(self, params: Any, team: Team) -> None:
         if self._save_ckpt or self._save_mindir:  # So that a wrong folder shows now, and not when it is needed.
-            self._path(modes[0], "ckpt").parent.mkdir(parents=True, exist_ok=True)
-        if not (self._is_fresh and self._save_ckpt):
-            return
-        self._is_fresh = False
-        path = next(filter(Path.is_file, (self._path(mode, "ckpt") for mode in modes)), None)
-        values = load_checkpoint(path) if path else {}
-        steps = team.gather(values["step_num"].item() if "step_num" in values else None)
+            self._path(params.mode, "ckpt").parent.mkdir(parents=True, exist_ok=True)
+        # An evaluation's file lacks the optimizer's state.
+        modes = {"train", params.mode}
+        loads = self._save_ckpt and not params.get("_has_trained") and not modes & self._begun
+        self._begun.add(params.mode)
+        found = [path for mode in sorted(modes) if loads and (path := self._path(mode, "ckpt")).is_file()]
+        newest = max(found, key=lambda path: path.stat().st_mtime_ns, default=None)
+        values = load_checkpoint(newest) if newest else {}
+        step = values["step_num"].item() if "step_num" in values else None
+        saves, steps, exits = zip(*team.gather((self._save_ckpt, step, self.exit)), strict=True)
+        if len(set(saves)) > 1:
+            raise ValueError("OnRequestExit needs the same save_ckpt on all ranks, since each loads its own file.")
         if len(set(steps)) > 1:
             raise ValueError(
-                f"The ranks' checkpoints in {self._directory} are not of one run: their steps are {steps}. "
+                f"The ranks' checkpoints in {self._directory} are not of one run: their steps are {list(steps)}. "
                 "Copy rank 0's to the other ranks' folders, or remove them all."
             )
-        if path:
-            _load_into(network, values, False, str(path), must_match=True)
-            self._say(f"OnRequestExit has loaded {path}.")
+        self.exit = any(exits)
+        if newest:
+            _load_into(params[f"{params.mode}_network"], values, False, str(newest), must_match=True)
+            self._say(f"OnRequestExit has loaded {newest}.")
 
     def _is_asked(self) -> bool:
-        if _signals.received or self._config is None or not self._config.exists():
-            return bool(_signals.received)
+        self.exit = self.exit or bool(_signals.received) or self._file_asks()
+        return self.exit
+
+    def _file_asks(self) -> bool:
+        if self._config is None or not self._config.exists():
+            return False
         try:
             wish = json.loads(self._config.read_bytes() or b"{}").get("GracefulExit", 0)
             return bool(_checks.choice("OnRequestExit", "GracefulExit", wish, (0, 1)))
@@ -132,7 +150,9 @@ class OnRequestExit(Callback):
             )
             return False
 
-    def _save(self, network: nn.Cell, batch: Any, mode: str, counts: dict[str, int]) -> None:
+    def _save(self, params: Any, counts: dict[str, int]) -> None:
+        mode = params.mode
+        network, batch = params[f"{mode}_network"], params[f"{mode}_dataset_element"]
         # The other ranks wait, and this may take longer than CELLNET_TIMEOUT.
         with _world.compiling():
             if self._save_ckpt:
@@ -140,7 +160,7 @@ class OnRequestExit(Callback):
             if self._save_mindir:
                 try:
                     export(network, *batch, file_name=self._path(mode, "mindir"), file_format="MINDIR")
-                except NotImplementedError as error:
+                except (NotImplementedError, OSError) as error:
                     self._say(f"OnRequestExit writes no MindIR file. {error}")
 
     def _say(self, message: str) -> None:

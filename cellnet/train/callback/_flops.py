@@ -1,17 +1,24 @@
 """How much of the hardware's arithmetic a step uses."""
 
+import math
 import time
 from typing import Any
 
 import torch
 
-from cellnet import _checks, _messages, _torch_private, context, nn
+from cellnet import _checks, _messages, context, nn
 from cellnet.compiler._stages import Stage
 from cellnet.train._graphs import NoGraph, traced
 from cellnet.train._team import Team
 from cellnet.train.callback._callback import RunContext
 from cellnet.train.callback._monitors import _Clock
 from cellnet.train.callback._reading import rank, say
+
+aten = torch.ops.aten
+
+# By product: the place of its first factor, whose last axis is summed over.
+_FIRST_FACTOR = dict.fromkeys((aten.mm.default, aten.bmm.default, aten.mv.default, aten.dot.default), 0)
+_FIRST_FACTOR |= dict.fromkeys((aten.addmm.default, aten.baddbmm.default, aten.addmv.default), 1)
 
 
 class FlopsUtilizationCollector(_Clock):
@@ -85,14 +92,26 @@ class FlopsUtilizationCollector(_Clock):
 
 def _flops(stage: Stage, repeats: bool) -> int:
     """Those of `stage`, and after a branch those of its dearer side."""
-    total = 0
-    for node in stage.module.graph.nodes:
-        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda argument: argument.meta.get("val"))
-        if node.target is torch.ops.cellnet.recurrence.default:
-            total += 2 * args[0].numel() * args[1].shape[1]
-        elif node.target is torch.ops.cellnet.recurrence_backward.default:
-            # A product of the same size before it computes the gates again.
-            total += 2 * args[1].numel() * args[3].shape[1] * repeats
-        else:
-            total += _torch_private.flops(node.target, args, kwargs, node.meta.get("val"))
-    return total + max((_flops(later, repeats) for later in stage.following or ()), default=0)
+    own = 2 * sum(_multiply_adds(node, repeats) for node in stage.module.graph.nodes)
+    return own + max((_flops(later, repeats) for later in stage.following or ()), default=0)
+
+
+def _multiply_adds(node: torch.fx.Node, repeats: bool) -> int:
+    op, result = node.target, node.meta.get("val")
+    args: Any = torch.fx.map_arg(node.args, lambda argument: argument.meta.get("val"))
+    if op in _FIRST_FACTOR:
+        return node.meta["val"].numel() * args[_FIRST_FACTOR[op]].shape[-1]
+    if op is aten.convolution.default:
+        return _of_convolution(args[0], args[1], result, transposed=args[6])
+    if op is aten.convolution_backward.default:
+        return _of_convolution(args[1], args[2], args[0], transposed=args[7]) * sum(args[-1][:2])
+    if op is torch.ops.cellnet.recurrence.default:
+        return args[0].numel() * args[1].shape[1]
+    if op is torch.ops.cellnet.recurrence_backward.default:
+        # A product of the same size before it, which is counted, only computes the gates again.
+        return args[1].numel() * args[3].shape[1] * repeats
+    return 0
+
+
+def _of_convolution(x: Any, weight: Any, result: Any, transposed: bool) -> int:
+    return (x if transposed else result).numel() * math.prod(weight.shape[1:])
