@@ -98,6 +98,8 @@ class MapParameter(Parameter):
 
     def put(self, key_tensor: Any, value_tensor: Any) -> "MapParameter":
         """Give each key its row of `value_tensor`. Of a key that repeats, the last row counts."""
+        if _lookups.running.transformed:  # A value of vmap or jvp would be of no use after it.
+            refuse_transform(self)
         keys, values = self._keys(key_tensor), unwrap(value_tensor).detach()
         if values.shape != (expected := (*keys.shape, *self.value_shape)):
             raise ValueError(
@@ -154,6 +156,10 @@ class MapParameter(Parameter):
         kinds = self.key_dtype, self.value_dtype, self.value_shape
         return MapParameter(*kinds, default_value=default, name=self.name, requires_grad=self.requires_grad)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """For copies and pickles, which would otherwise ask for the tensor of a Parameter too."""
+        return vars(self)
+
     def __getitem__(self, key_tensor: Any) -> Tensor:
         return self.get(key_tensor)
 
@@ -192,7 +198,13 @@ class MapParameter(Parameter):
     def _keys(self, key_tensor: Any) -> torch.Tensor:
         self._refuse_trace()
         keys = indices(key_tensor)
-        if (keys.to(self.key_dtype._torch) != keys).any():
+        try:
+            beyond = bool((keys.to(self.key_dtype._torch) != keys).any())
+        except RuntimeError:
+            if _lookups.running.transformed:  # The keys that vmap maps over have no values to read.
+                refuse_transform(self)
+            raise
+        if beyond:
             raise ValueError(f"MapParameter {self.name!r} got a key beyond {self.key_dtype}. Use key_dtype=int64.")
         return keys
 
@@ -207,6 +219,6 @@ class MapParameter(Parameter):
 
 def refuse_transform(table: Parameter) -> NoReturn:
     raise NotImplementedError(
-        f"MapParameter {table.name!r} has first-order gradients only, outside vmap and jvp. Look its rows up outside, "
-        "and pass them in."
+        f"MapParameter {table.name!r} has first-order gradients only, and does not work under vmap or jvp. Get its "
+        "rows outside and pass them in, and put rows outside too."
     )

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from cellnet.common import _tracing
 from cellnet.common._wrapping import wrap
 from cellnet.common.tensor import Tensor
 
@@ -34,6 +35,8 @@ class RowGradient(Tensor):
     astype, copy = _keeping_rows(Tensor.astype), _keeping_rows(Tensor.copy)
 
     def __add__(self, other: Any) -> Tensor:
+        if has_keys(self) and has_keys(other):  # Rows at the same place may belong to different keys.
+            return _sum_by_keys(self, other)
         total = wrap(self._data) + other
         if has_row_flags(self) and has_row_flags(other) and other.shape == self.shape:
             return RowGradient(total._data, self._rows | other._rows)
@@ -48,6 +51,23 @@ class RowGradient(Tensor):
 def has_row_flags(gradient: Any) -> bool:
     """Whether `gradient` is that of a Parameter, and has its record."""
     return isinstance(gradient, RowGradient) and gradient._rows.dtype == torch.bool
+
+
+def has_keys(gradient: Any) -> bool:
+    """Whether `gradient` is that of a `MapParameter`, and has its record."""
+    return isinstance(gradient, RowGradient) and not has_row_flags(gradient)
+
+
+def _sum_by_keys(first: RowGradient, second: RowGradient) -> RowGradient:
+    _tracing.refuse("adds gradients of a MapParameter, whose size depends on values")
+    if first.shape[1:] != second.shape[1:]:
+        raise ValueError(
+            f"Gradients of MapParameters with rows of shapes {first.shape[1:]} and {second.shape[1:]} cannot be added. "
+            "Add those of the same table."
+        )
+    keys, places = torch.cat([first._rows, second._rows]).unique(return_inverse=True)
+    values = torch.cat([first._data, second._data])
+    return RowGradient(values.new_zeros((len(keys), *first.shape[1:])).index_add(0, places, values), keys)
 
 
 def with_rows_of(gradient: Tensor, result: Tensor) -> Tensor:

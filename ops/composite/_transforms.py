@@ -20,7 +20,7 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
     """A function that applies `fn` to every slice of its arguments at once, and stacks the results.
 
     Args:
-        fn: A function or a Cell. It may take gradients, and write to its slice of a Parameter that is mapped over.
+        fn: A function or a Cell. It may take gradients and, outside those, write to its slice of a mapped Parameter.
         in_axes: The axis to map over, or None for an argument that every slice shares: one for all, or one for each.
         out_axes: Where that axis goes in the outputs: one for all, or one for each.
 
@@ -85,6 +85,11 @@ def _explaining_shared_writes() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
+        if "would mutate a captured Tensor" in str(error):
+            raise RuntimeError(
+                "vmap: the function writes to a Parameter or Tensor while a gradient or jvp is taken inside it. Return "
+                "the value from the function that is differentiated, and write it afterwards."
+            ) from error
         if not str(error).startswith("vmap: inplace arithmetic"):
             raise
         raise RuntimeError(

@@ -1,5 +1,8 @@
 """The table from keys to rows: its methods, its training, and what refuses it."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -68,6 +71,32 @@ def test_ftrl_starts_the_slots_of_a_new_key_and_skips_one_that_was_not_inserted(
     assert contents(table) == {5: [pytest.approx((3 - 2 * 3**0.5) / 4)]}
 
 
+def test_a_sum_of_gradients_goes_by_their_keys():
+    net = Keyed()
+    slope, optimizer = cellnet.grad(net, None, net.table), nn.LazyAdam([net.table], RATE, weight_decay=0.5)
+    optimizer([slope(*BATCHES[0]) + slope(*BATCHES[2])])
+    assert_trained_on(net.table.get_values(), [batch([0, 1, 1, 1, 4], [1, 2, -3, 0.5, 1])], decay=0.5)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda parts: pickle.loads(pickle.dumps(parts))])
+def test_a_copy_trains_on_by_itself(duplicate):
+    def train(net, optimizer, inputs):
+        optimizer(cellnet.grad(net, None, [net.table])(*inputs))
+
+    net = Keyed()
+    optimizer = nn.LazyAdam([net.table], RATE)
+    train(net, optimizer, BATCHES[0])
+    twins = duplicate((net, optimizer))
+    train(*twins, BATCHES[1])
+    assert_trained_on(net.table.get_values(), BATCHES[:1])
+    assert_trained_on(twins[0].table.get_values(), BATCHES[:2])
+
+
+def narrow_gradient():
+    table = MapParameter()
+    return cellnet.grad(lambda: table[Tensor([0])], None, table)()
+
+
 def loss_scaled_step(net):
     nn.TrainOneStepWithLossScaleCell(net, nn.FTRL([net.table]), Tensor(2.0))(*BATCHES[0])
 
@@ -83,6 +112,9 @@ def loss_scaled_step(net):
         (lambda net, _: nn.FTRL([net.table])([Tensor([1.0, 1.0])]), ValueError, "no record"),
         (lambda net, _: cellnet.grad(cellnet.grad(net, 1), None, net.table)(*BATCHES[0]), NotImplementedError, "first"),
         (lambda net, _: net.table.put(Tensor([1]), Tensor([1.0])), ValueError, r"shape \(1, 2\)"),
+        (lambda net, _: nn.FTRL([net.table])([narrow_gradient()]), ValueError, r"gradient of shape \(1, 1\)"),
+        (lambda net, _: ops.vmap(net.table.get)(Tensor([[0]])), NotImplementedError, "vmap"),
+        (lambda net, _: ops.vmap(lambda x: net.table.put(Tensor(0), x))(Tensor(START)), NotImplementedError, "vmap"),
         (lambda net, _: net.table.export_data(True), NotImplementedError, "incremental"),
         (lambda *_: MapParameter().get(Tensor([2**40])), ValueError, "key_dtype=int64"),
         (lambda *_: MapParameter(permit_filter_value=2), NotImplementedError, "permit_filter_value"),

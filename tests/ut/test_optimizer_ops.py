@@ -51,6 +51,7 @@ def test_a_float16_step_keeps_a_small_epsilon():
         (lambda w, g: ops.SGD(dampening=0.5, nesterov=True), ValueError, "dampening of 0"),
         (lambda w, g: ops.vmap(lambda x: ops.assign_add(w, x))(g), RuntimeError, "they all share"),
         (lambda w, g: ops.vmap(ops.assign_add, (None, 0))(w, g), RuntimeError, "they all share"),
+        (lambda w, g: ops.vmap(cellnet.grad(ops.assign_add, 1))(w, g), RuntimeError, "write it afterwards"),
     ],
 )
 def test_a_mistake_is_explained_and_writes_nothing(call, error, words):

@@ -151,7 +151,11 @@ class Optimizer(Cell):
         for weight, grad in zip(self.parameters, gradients, strict=True):
             if self._by_rows and weight._cellnet_looked_up and (weight.requires_grad or weight._cellnet_has_keys):
                 _rows.check_record(self._describe(), weight, grad)
-            if not weight._cellnet_has_keys and grad.shape != weight.shape and not grad.size == weight.size == 1:
+            if weight._cellnet_has_keys:
+                fits = grad.shape[1:] == weight.shape
+            else:
+                fits = grad.shape == weight.shape or grad.size == weight.size == 1
+            if not fits:
                 raise ValueError(
                     f"{self._describe()} got a gradient of shape {grad.shape} for {weight.name!r}, which has shape "
                     f"{weight.shape}. {advice}"
