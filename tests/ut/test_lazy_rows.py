@@ -116,11 +116,11 @@ def test_an_index_out_of_range_is_an_error(index):
         Table()(*batch([index], [1]))
 
 
-def test_target_is_a_device_that_cellnet_has():
+def test_target_is_the_device_until_a_program_sets_it():
     _, optimizer = parts()
     assert optimizer.target == "CPU"
-    with pytest.raises(ValueError, match="target must be one of"):
-        optimizer.target = "Ascend"
+    optimizer.target = 0.5  # As a subclass may.
+    assert optimizer.target == 0.5
 
 
 def test_a_resumed_run_knows_its_tables_before_it_looks_one_up(tmp_path):

@@ -1,5 +1,6 @@
 """The base of optimizers. It owns groups, weight decay, schedules and the loss scale; a subclass is its formula."""
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
@@ -58,7 +59,6 @@ class Optimizer(Cell):
         self.weight_decay: Any = decays if self.is_group else decays[0]
         self.decay_flags: tuple[bool, ...] = flags
         self._slots: tuple[ParameterTuple, ...] = ()
-        self._target: str = context.get_context("device_target")
         # Subclasses written for MindSpore use these.
         self._parameters, self.param_length = self.parameters, len(weights)
         self.optim_filter, self.use_parallel = (True,) * len(weights), False
@@ -67,14 +67,11 @@ class Optimizer(Cell):
         self.map_, self.map_reverse = ops.Map(), ops.Map(reverse=True)
         self.hyper_map, self.hyper_map_reverse = ops.HyperMap(), ops.HyperMap(reverse=True)
 
-    @property
+    @functools.cached_property
     def target(self) -> str:
         """Where MindSpore would update looked-up rows, ``"CPU"`` or ``"GPU"``. Here they stay with the weights."""
-        return self._target
-
-    @target.setter
-    def target(self, value: str) -> None:
-        self._target = _checks.choice(type(self).__name__, "target", value, ("CPU", "GPU"))
+        # It takes any value, since subclasses use this name for their own ends.
+        return context.get_context("device_target")
 
     def add_slot(self, prefix: str, init: Any = "zeros") -> ParameterTuple:
         """State named ``<prefix>.<name>`` for each weight. `update` gets the slots in the order they were added."""

@@ -258,7 +258,7 @@ _translates(aten.argmin.default)(functools.partial(_argmax, primitive="Argmin"))
 
 @_translates(aten.cumsum.default)
 def _cumsum(b: Builder, result: Value, x: Value, axis: int, dtype: Any) -> Value:
-    return b.computed("CumSum", result, [x], axis, False, False)
+    return b.computed("CumSum", result, [x], axis, False, False) if x.shape else b.value(x, result.dtype)
 
 
 @_translates(aten.topk.default)
