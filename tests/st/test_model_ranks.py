@@ -175,8 +175,14 @@ def test_a_signal_to_one_rank_has_all_save_at_one_step_and_a_new_run_goes_on_fro
     unbroken.train(3, data)
     assert calls.seen == [2]
     np.testing.assert_equal(*([p.asnumpy() for p in m.train_network.get_parameters()] for m in (resumed, unbroken)))
-    if rank == size - 1:
-        (folder / f"rank_{rank}" / "Net_train.ckpt").unlink()
+
+
+@pytest.mark.usefixtures("peers")
+def test_on_request_exit_refuses_ranks_that_would_not_all_load(tmp_path):
+    rank, _ = data_parallel()
+    folder, data = gather(tmp_path)[0], own_batches(1)
+    if rank == 0:
+        cellnet.save_checkpoint(classifier(), folder / "rank_0" / "Net_train.ckpt", append_dict={"step_num": 2})
     with pytest.raises(ValueError, match="not of one run"):
         model_of().train(1, data, OnRequestExit(directory=folder))
     with pytest.raises(ValueError, match="same save_ckpt"):
