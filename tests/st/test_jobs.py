@@ -20,15 +20,18 @@ def assert_passes(outcome, ranks):
 
 
 def test_two_ranks_pass_every_test_of_a_job(launcher):
-    # The compiled graphs are the same under both launchers, so one of them runs the whole set.
+    # The graphs are the same under both launchers, and their collectives are those of PyNative mode. So one launcher
+    # runs the whole set.
     everything = launcher == ("mpirun" if shutil.which("mpirun") else "torchrun")
-    selection = [] if everything else ["-k", "not compiled or joined_batch"]
+    selection = [] if everything else ["-k", "joined_batch or not compiled and (test_collectives.py or not traced)"]
     assert_passes(jobs.run_job(2, [*jobs.PYTEST, "-m", "rank", HERE, *selection], launcher, timeout=900), 2)
 
 
 @pytest.mark.parametrize(("ranks", "tests"), [(3, [HERE]), (4, [CORE, HERE / "test_chain.py"])])
 def test_more_ranks_than_two_pass_them_too(ranks, tests):
-    selection = ["-m", "rank", "-k", "not compiled or joined_batch"]
+    # Traced chains are slow, and run on two ranks and on four.
+    slow = "compiled or test_chain.py and traced" if ranks == 3 else "compiled"
+    selection = ["-m", "rank", "-k", f"joined_batch or not ({slow})"]
     assert_passes(jobs.run_job(ranks, [*jobs.PYTEST, *selection, *tests], timeout=900), ranks)
 
 
