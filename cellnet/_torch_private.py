@@ -133,7 +133,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     """For each ATen operator that torch can express by others, the function that does."""
     from torch._decomp import decomposition_table
 
-    return dict(decomposition_table)
+    return decomposition_table
 
 
 def arguments_by_name(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:

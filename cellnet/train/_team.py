@@ -13,6 +13,11 @@ from cellnet.communication._communicator import Communicator
 _STEPS_BETWEEN_SLOW_VOTES = 10
 
 
+def is_local(step: nn.Cell) -> bool:
+    """Whether the train step `step` is one of local SGD."""
+    return any(isinstance(cell, nn.Optimizer) and cell.is_local for _, cell in step.cells_and_names())
+
+
 class Team:
     """The members of `group`, or with None this rank alone. All members make the same calls in the same order."""
 
@@ -30,8 +35,7 @@ class Team:
     @classmethod
     def of_step(cls, step: nn.Cell) -> "Team":
         """The ranks that wait for each other in the train step `step`."""
-        is_local = any(isinstance(cell, nn.Optimizer) and cell.is_local for _, cell in step.cells_and_names())
-        if context._parallel.parallel_mode == context.ParallelMode.DATA_PARALLEL and not is_local:
+        if context._parallel.parallel_mode == context.ParallelMode.DATA_PARALLEL and not is_local(step):
             return cls.of_job()
         for _, cell in step.cells_and_names():
             # The second is the mark of `parallel.create_multi_node_optimizer`.

@@ -20,12 +20,12 @@ _DTYPES = {
     torch.uint32: (12, 39), torch.uint64: (13, 40), torch.bfloat16: (16, 45),
 }  # fmt: skip
 # The types of an attribute.
-_FLOAT, _INT, _STRING, _BOOL, _TENSOR, _TUPLE, _STATE = 1, 7, 8, 9, 19, 20, 23
+_INT, _STRING, _BOOL, _TENSOR, _TUPLE, _STATE = 7, 8, 9, 19, 20, 23
 #: MindSpore 2.10 knows these by their attributes. All others are functions, which take their settings as inputs.
 _OLD_STYLE = frozenset(
     {"BitwiseAnd", "BitwiseOr", "BitwiseXor", "Conv2D", "Conv2DBackpropFilter", "Conv2DBackpropInput", "Depend"}
-    | {"IsNan", "Load", "MakeTuple", "MaxPoolWithArgmaxV2", "Mod", "StandardNormal", "TensorScatterUpdate", "TopK"}
-    | {"TruncateDiv", "TupleGetItem", "UniformReal", "UpdateState"}
+    | {"Load", "MakeTuple", "MaxPoolWithArgmaxV2", "Mod", "StandardNormal", "TensorScatterUpdate", "TopK"}
+    | {"TupleGetItem", "UniformReal", "UpdateState"}
 )
 
 
@@ -139,7 +139,7 @@ class Writer:
         return read
 
     def call(self, primitive: str, result: Value, *inputs: Any, **attributes: Any) -> Value:
-        """Apply a primitive. An input is a Value or a list of them, or a constant: a tensor, dtype, number or tuple."""
+        """Apply a primitive. An input is a Value or a list of them, or a constant: a tensor, dtype, int or tuple."""
         return result._replace(name=self._node(primitive, _kind(result), inputs, attributes).name)
 
     def call_for_several(
@@ -229,11 +229,9 @@ def _kind(item: Any) -> dict[str, Any]:
     return {"type": _TENSOR, "tensors": [_described(item)]}
 
 
-def _plain(value: bool | int | float | str | tuple[int, ...]) -> dict[str, Any]:
+def _plain(value: bool | int | str | tuple[int, ...]) -> dict[str, Any]:
     if isinstance(value, tuple):
         return {"type": _TUPLE, "values": [{"type": _INT, "ints": [item]} for item in value]}
     if isinstance(value, str):
         return {"type": _STRING, "s": value}
-    if isinstance(value, float):
-        return {"type": _FLOAT, "f": value}
     return {"type": _BOOL if isinstance(value, bool) else _INT, "i": int(value)}

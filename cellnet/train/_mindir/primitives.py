@@ -289,8 +289,8 @@ def _window(weight: Any, stride: list[int], padding: list[int], dilation: list[i
     }  # fmt: skip
 
 
-def _by_axis(setting: list[int], first: int = 1) -> tuple[int, ...]:
-    return first, first, setting[0], setting[-1]
+def _by_axis(setting: list[int]) -> tuple[int, ...]:
+    return 1, 1, setting[0], setting[-1]
 
 
 @_translates(aten.convolution.default)

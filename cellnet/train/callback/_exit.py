@@ -7,13 +7,13 @@ import signal
 from pathlib import Path
 from typing import Any, Self
 
-from cellnet import _checks, _launcher, _messages, _signals, context, nn
+from cellnet import _checks, _messages, _signals, context
 from cellnet.communication import _world
 from cellnet.nn.wrap.cell_wrapper import _chains
 from cellnet.train._mindir.export import export
-from cellnet.train._team import Team
+from cellnet.train._team import Team, is_local
 from cellnet.train.callback._callback import Callback, RunContext
-from cellnet.train.callback._reading import rank
+from cellnet.train.callback._reading import placement, rank
 from cellnet.train.callback._snapshot import Snapshot
 from cellnet.train.serialization import _load_into, load_checkpoint, save_checkpoint
 
@@ -69,7 +69,7 @@ class OnRequestExit(Callback):
             raise ValueError(
                 "OnRequestExit and Snapshot would both answer a signal and both resume. Keep the Snapshot."
             )
-        if _chains(step) or any(isinstance(cell, nn.Optimizer) and cell.is_local for _, cell in step.cells_and_names()):
+        if _chains(step) or is_local(step):
             raise ValueError("OnRequestExit cannot stop the ranks of local SGD or of a chain together. Use a Snapshot.")
         self._begin(params, Team.of_step(step))
         if self.exit and "_position" in params:
@@ -106,8 +106,7 @@ class OnRequestExit(Callback):
                 self._say(f"the evaluation stops on request. Its metrics are those of {params.cur_step_num} batch(es).")
 
     def _path(self, mode: str, suffix: str) -> Path:
-        is_alone = (context._settings.placement or _launcher.discover()).size == 1
-        number = context.get_context("device_id") if is_alone else rank()
+        number = context.get_context("device_id") if placement().size == 1 else rank()
         return self._directory / f"rank_{number}" / f"{self._name}_{mode}.{suffix}"
 
     def _begin(self, params: Any, team: Team) -> None:

@@ -10,8 +10,12 @@ from cellnet import _launcher, context
 from cellnet.common import Tensor
 
 
+def placement() -> _launcher.Placement:
+    return context._settings.placement or _launcher.discover()
+
+
 def rank() -> int:
-    return (context._settings.placement or _launcher.discover()).rank
+    return placement().rank
 
 
 def say(line: str, flush: bool = True) -> None:
