@@ -15,10 +15,14 @@ if TYPE_CHECKING:
 from cellnet import _imports, _messages
 from cellnet._messages import CellnetWarning as CellnetWarning
 
+#: Under ``cellnet run --mindspore``, ``__version__`` becomes MindSpore's.
+_own_version = __version__
 _ROOMS = (
     "amp", "boost", "common", "communication", "compiler", "context", "dataset", "experimental", "models", "nn",
     "numpy", "ops", "parallel", "train",
 )  # fmt: skip
+
+sys.meta_path.append(_imports.OtherPaths())
 
 
 def __getattr__(name: str) -> Any:
@@ -31,7 +35,9 @@ def __getattr__(name: str) -> Any:
         if name == "__all__" or name in api.__all__:
             globals()[name] = value = getattr(api, name)
             return value
-    raise _messages.lacking("cellnet", name, sys.modules[__name__])
+    if (found := importlib.import_module("cellnet._compat.paths").find(__name__, name)) is None:
+        raise _messages.lacking("cellnet", name, sys.modules[__name__])
+    return found
 
 
 def _load(module: str) -> Any:

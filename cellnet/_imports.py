@@ -5,6 +5,28 @@ import inspect
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from cellnet import _messages
+
+
+class OtherPaths:
+    """The last of the import system's finders. It makes the modules that ``_compat/paths.py`` lists."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if not name.startswith("cellnet."):
+            return None
+        from cellnet._compat import paths
+
+        return ModuleSpec(name, self, is_package=True) if paths.is_module(name) else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__getattr__"] = _messages.explain_lacking(module.__name__)
 
 
 @contextmanager

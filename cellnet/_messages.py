@@ -64,9 +64,19 @@ def lacking(owner: str, name: str, holder: Any) -> Exception:
 
 
 def explain_lacking(module: str) -> Callable[[str], Any]:
-    """A ``__getattr__`` for `module` that says what cellnet lacks, and suggests the nearest name."""
+    """A ``__getattr__`` for `module`. It serves MindSpore's other paths, or says what cellnet lacks.
+
+    The submodules that a package has loaded get one too.
+    """
 
     def __getattr__(name: str) -> Any:
-        raise lacking(module, name, sys.modules[module])
+        from cellnet._compat import paths
 
+        if (found := paths.find(module, name)) is None:
+            raise lacking(module, name, sys.modules[module])
+        return found
+
+    for name in list(vars(sys.modules[module])):
+        if (child := sys.modules.get(f"{module}.{name}")) and "__getattr__" not in vars(child):
+            vars(child)["__getattr__"] = explain_lacking(child.__name__)
     return __getattr__

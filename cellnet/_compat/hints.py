@@ -17,6 +17,10 @@ class JitConfig:
         self.jit_config_dict = {"jit_level": jit_level, **settings}
 
 
+def ignore(*args: Any, **kwargs: Any) -> None:
+    """Accept a setting that only tunes a part of MindSpore which cellnet does not have."""
+
+
 def jit_class(cls: T) -> T:
     """The class itself: a graph may use objects of any class."""
     return cls

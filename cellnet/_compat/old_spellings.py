@@ -9,6 +9,9 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
+#: The release whose names and results cellnet follows.
+MINDSPORE_VERSION = "2.10.0"
+
 RENAMED_SETTINGS = {"mirror_mean": "gradients_mean"}
 
 #: These tune MindSpore's own compiler, memory pool or logs, and change no result.

@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="cellnet", description="Graph-mode data-parallel training on PyTorch.")
-    parser.add_argument("--version", action="version", version=f"cellnet {cellnet.__version__}")
+    parser.add_argument("--version", action="version", version=f"cellnet {cellnet._own_version}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:

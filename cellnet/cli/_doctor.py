@@ -37,7 +37,7 @@ def main(options: argparse.Namespace) -> int:
 
 
 def _examine() -> Iterator[_Finding]:
-    yield _Finding("ok", "cellnet", f"{cellnet.__version__} on Python {platform.python_version()}")
+    yield _Finding("ok", "cellnet", f"{cellnet._own_version} on Python {platform.python_version()}")
     vectors = torch.backends.cpu.get_cpu_capability()
     yield _Finding("ok", "torch", f"{torch.__version__}, {len(launchers.cores())} core(s) with {vectors}")
     yield (compiler := _compiler())

@@ -6,6 +6,7 @@ import inspect
 import textwrap
 
 import cellnet
+from cellnet._compat import refused
 from cellnet.ops._declaration import OPS, parse
 from tests.conformance import harness, record_ops, recording
 
@@ -99,4 +100,15 @@ def page():
         for label, group in (("With a case", covered), ("Without", [name for name in names if name not in covered])):
             if group:
                 sections.append(textwrap.fill(f"**{label}:** " + ", ".join(f"`{name}`" for name in group), 120))
-    return "\n\n".join([_INTRODUCTION.rstrip(), "\n".join(rows), *sections]) + "\n"
+    return "\n\n".join([_INTRODUCTION.rstrip(), "\n".join(rows), *sections, _out_of_scope()]) + "\n"
+
+
+def _out_of_scope():
+    lines = [
+        "## Out of scope\n\nThese can be imported and mentioned, and raise an error when they run. They are not "
+        "counted above.\n\n| Left out | Names | Instead |\n|---|---|---|"
+    ]
+    for topic in refused.TOPICS:
+        names = ", ".join(f"`{path}`" for path, other in refused.PATHS.items() if other is topic)
+        lines.append(f"| {topic.title[0].upper()}{topic.title[1:]} | {names} | {topic.advice} |")
+    return "\n".join(lines)

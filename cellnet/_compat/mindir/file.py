@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from cellnet import __version__
+from cellnet import _own_version
 from cellnet._io.protobuf import message_class
 from cellnet._io.stored_tensors import content
 from cellnet.compiler._shared import NoGraph
@@ -113,7 +113,7 @@ class Writer:
         self._model = model_class()(
             ir_version="1.1",
             producer_name="cellnet",
-            producer_version=__version__,
+            producer_version=_own_version,
             model_version="2.10.0",
             graph={"name": name},
             little_endian=True,

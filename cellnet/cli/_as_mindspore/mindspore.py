@@ -11,6 +11,7 @@ from typing import Any
 
 import cellnet
 from cellnet import _messages
+from cellnet._compat import old_spellings
 
 
 class _Alias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -34,3 +35,4 @@ def _real_name(name: str) -> str:
 
 sys.meta_path.insert(0, _Alias())
 sys.modules["mindspore"] = cellnet
+cellnet.__version__ = old_spellings.MINDSPORE_VERSION  # Libraries choose their code by it.
