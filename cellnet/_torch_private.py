@@ -223,6 +223,15 @@ def fused_cell(inputs: torch.Tensor, hidden: torch.Tensor, state: Sequence[torch
     return list(cell(inputs, hidden, state[-1].to(hidden.dtype))[:-1])
 
 
+def ctc_with_gradient(
+    scores: torch.Tensor, labels: torch.Tensor, times: list[int], counts: list[int], blank: int
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """The CTC losses, their gradient and the forward variables, without autograd. An infinite loss has gradient 0."""
+    given = scores, labels, times, counts
+    loss, alphas = torch.ops.aten._ctc_loss(*given, blank, True)
+    return loss, torch.ops.aten._ctc_loss_backward(torch.ones_like(loss), *given, loss, alphas, blank, True), alphas
+
+
 def is_transforming() -> bool:
     """Whether this runs under ``torch.func``'s vmap or jvp."""
     return torch._C._are_functorch_transforms_active()

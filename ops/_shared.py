@@ -11,5 +11,12 @@ from cellnet.ops.function.loss_func import (
     _smooth_l1,
     _softmax_cross_entropy,
 )
-from cellnet.ops.function.nn_func import _avg_pool_same, _max_pool_same
+from cellnet.ops.function.nn_func import (
+    _avg_pool,
+    _avg_pool_same,
+    _bilinear,
+    _conv_transposed,
+    _max_pool_padded,
+    _max_pool_same,
+)
 from cellnet.ops.function.random_func import _stream, _streams

@@ -15,18 +15,23 @@ def pad_mode(owner: str, mode: Any, padding: Sequence[int]) -> str:
     return mode
 
 
-def pair(owner: str, name: str, value: Any) -> tuple[int, ...]:
-    """A size for height and width. MindSpore also writes it as ``(1, 1, height, width)``."""
-    if isinstance(value, tuple | list) and len(value) == 4 and tuple(value[:2]) == (1, 1):
+def pair(owner: str, name: str, value: Any, rank: int = 2) -> tuple[int, ...]:
+    """A size for height and width, or for `rank` axes. MindSpore also writes it as ``(1, 1, height, width)``."""
+    if isinstance(value, tuple | list) and len(value) == rank + 2 and tuple(value[:2]) == (1, 1):
         value = value[2:]
-    return _checks.integers(owner, name, value, 2)
+    return _checks.integers(owner, name, value, rank)
 
 
-def sides(owner: str, padding: Any) -> tuple[int, ...]:
-    """Top, bottom, left and right, from one number, from height and width, or from all four."""
-    if isinstance(padding, tuple | list) and len(padding) == 2:
-        padding = (padding[0], padding[0], padding[1], padding[1])
-    return _checks.integers(owner, "padding", padding, 4, minimum=0)
+def sides(owner: str, padding: Any, rank: int = 2) -> tuple[int, ...]:
+    """The padding before and after each axis, such as top, bottom, left, right. One number may stand for several."""
+    if isinstance(padding, tuple | list) and len(padding) == rank:
+        padding = [side for side in padding for _ in range(2)]
+    return _checks.integers(owner, "padding", padding, 2 * rank, minimum=0)
+
+
+def last_first(sides: Sequence[int]) -> list[int]:
+    """`sides` in the order of torch's ``pad``."""
+    return [side for axis in reversed(range(0, len(sides), 2)) for side in sides[axis : axis + 2]]
 
 
 def same_padding(

@@ -19,7 +19,7 @@ class OpMethods(Wrapper):
     logical_xor, bitwise_and, bitwise_or, bitwise_xor = F.logical_xor, F.bitwise_and, F.bitwise_or, F.bitwise_xor
     pow, div, round, isclose, nan_to_num, clamp, clip = F.pow, F.div, F.round, F.isclose, F.nan_to_num, F.clamp, F.clamp
     lerp, masked_fill, matmul, mm, bmm, dot, outer = F.lerp, F.masked_fill, F.matmul, F.mm, F.bmm, F.dot, F.outer
-    sigmoid, tanh = F.sigmoid, F.tanh
+    sigmoid, tanh, hardshrink, unfold, fold = F.sigmoid, F.tanh, F.hardshrink, F.unfold, F.fold
     def squeeze(self, axis: Axes = None, **synonyms: Any) -> Tensor: """Remove the axes of size 1, or those of them that are in `axis`."""
     def expand_dims(self, axis: int = ..., **synonyms: Any) -> Tensor: """Insert an axis of size 1."""
     def unsqueeze(self, axis: int = ..., **synonyms: Any) -> Tensor: """Insert an axis of size 1."""

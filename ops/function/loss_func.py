@@ -3,6 +3,7 @@
 `reduction` is ``'mean'``, ``'sum'`` or ``'none'``. The private functions take the name that their errors begin with.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,8 +11,8 @@ import torch.nn.functional as F
 
 from cellnet import _checks
 from cellnet.common import Tensor
-from cellnet.common._wrapping import unwrap, wrap
-from cellnet.ops import _labels
+from cellnet.common._wrapping import indices, unwrap, wrap
+from cellnet.ops import _ctc, _labels
 from cellnet.ops._declaration import op
 
 _REDUCTIONS = ("mean", "sum", "none")
@@ -32,13 +33,13 @@ def l1_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
     return _reduced("l1_loss", (_wide(x) - _wide(y)).abs(), reduction, x, y)
 
 
-@op()
+@op(primitive="SmoothL1Loss(beta, reduction)(prediction, target)")
 def smooth_l1_loss(input: Tensor, target: Tensor, beta: float = 1.0, reduction: str = "none") -> Tensor:
     """With ``d = abs(input - target)``: ``d ** 2 / (2 * beta)`` below `beta`, and ``d - beta / 2`` from there."""
     return _smooth_l1("smooth_l1_loss", input, target, beta, reduction)
 
 
-@op()
+@op(primitive="BinaryCrossEntropy(reduction)(input, target, weight)")
 def binary_cross_entropy(
     logits: Tensor, labels: Tensor, weight: Tensor | None = None, reduction: str = "mean"
 ) -> Tensor:
@@ -49,7 +50,7 @@ def binary_cross_entropy(
     return _bce("binary_cross_entropy", logits, labels, weight, reduction)
 
 
-@op()
+@op(primitive="BCEWithLogitsLoss(reduction)(input, target, weight, posWeight)")
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -93,6 +94,112 @@ def nll_loss(
     the share of each label that is spread evenly over the classes.
     """
     return _nll("nll_loss", inputs, target, weight, ignore_index, reduction, label_smoothing)
+
+
+@op(primitive="KLDivLoss(reduction)")
+def kl_div(logits: Tensor, labels: Tensor, reduction: str = "mean") -> Tensor:
+    """``labels * (log(labels) - logits)``, where `logits` holds log-probabilities. The labels get no gradient.
+
+    ``reduction='batchmean'`` divides the sum by the size of the first axis.
+    """
+    x, y = unwrap(logits), unwrap(labels).detach()
+    losses = _wide(y) * (_wide(y).log() - _wide(x)).masked_fill(y <= 0, 0)
+    if _checks.choice("kl_div", "reduction", reduction, (*_REDUCTIONS, "batchmean")) == "batchmean":
+        losses, reduction = losses / (len(losses) if losses.ndim else 1), "sum"
+    return _reduced("kl_div", losses, reduction, x)
+
+
+@op()
+def huber_loss(input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0) -> Tensor:
+    """`delta` times `smooth_l1_loss` with ``beta=delta``."""
+    pair = torch.broadcast_tensors(unwrap(input), unwrap(target))
+    return _of_torch(F.huber_loss, reduction, *pair, delta=delta)
+
+
+@op(primitive="SoftMarginLoss(reduction)")
+def soft_margin_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
+    """``log(1 + exp(-target * input))``, for targets of -1 and 1."""
+    x, y = _alike("soft_margin_loss", input, target)
+    return _reduced("soft_margin_loss", F.softplus(-_wide(y).detach() * _wide(x)), reduction, x)
+
+
+@op()
+def multilabel_soft_margin_loss(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, reduction: str = "mean"
+) -> Tensor:
+    """For each row, the mean of `binary_cross_entropy_with_logits` over the classes."""
+    weights = None if weight is None else unwrap(weight)
+    return _of_torch(F.multilabel_soft_margin_loss, reduction, input, target, weight=weights)
+
+
+@op()
+def margin_ranking_loss(
+    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: str = "mean"
+) -> Tensor:
+    """``max(0, margin - target * (input1 - input2))``, for targets of -1 and 1."""
+    return _of_torch(F.margin_ranking_loss, reduction, input1, input2, target, margin=margin)
+
+
+@op()
+def hinge_embedding_loss(inputs: Tensor, targets: Tensor, margin: float = 1.0, reduction: str = "mean") -> Tensor:
+    """`inputs` where the target is 1, and ``max(0, margin - inputs)`` where it is -1."""
+    return _of_torch(F.hinge_embedding_loss, reduction, inputs, targets, margin=margin)
+
+
+@op()
+def cosine_embedding_loss(
+    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: str = "mean"
+) -> Tensor:
+    """With the cosine `c` of two rows: ``1 - c`` where the target is 1, and ``max(0, c - margin)`` where it is -1."""
+    return _of_torch(F.cosine_embedding_loss, reduction, input1, input2, target, margin=margin)
+
+
+@op()
+def triplet_margin_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: float = 1.0,
+    p: float = 2,
+    eps: float = 1e-6,
+    swap: bool = False,
+    reduction: str = "mean",
+) -> Tensor:
+    """``max(0, margin + |anchor - positive| - |anchor - negative|)`` for each row, in the `p`-norm."""
+    options = {"margin": float(margin), "p": p, "eps": eps, "swap": swap}
+    return _of_torch(F.triplet_margin_loss, reduction, anchor, positive, negative, **options)
+
+
+@op()
+def ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Any,
+    target_lengths: Any,
+    blank: int = 0,
+    reduction: str = "mean",
+    zero_infinity: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """The connectionist temporal classification loss, and the logarithms of its forward variables.
+
+    Args:
+        log_probs: A log-softmax, of shape (time, batch, classes).
+        targets: A padded row of labels for each sample.
+        reduction: ``'mean'`` first divides each loss by its number of labels.
+        zero_infinity: The loss is 0, and not infinite, where the labels do not fit in the time.
+    """
+    x, labels, counts = unwrap(log_probs), indices(targets), indices(target_lengths)
+    width = 2 * labels.shape[-1] + 1
+    losses, _, alphas = _ctc.losses(_wide(x), labels, indices(input_lengths), counts, blank, width)
+    losses = losses.masked_fill(losses.isinf(), 0) if zero_infinity else losses
+    losses = losses / counts.clamp(min=1) if reduction == "mean" else losses
+    return _reduced("ctc_loss", losses, reduction, x), wrap(alphas.to(x.dtype))
+
+
+def _of_torch(loss: Callable[..., torch.Tensor], reduction: str, *inputs: Any, **options: Any) -> Tensor:
+    given = list(map(unwrap, inputs))
+    losses = loss(*(x.to(_wide_dtype(given[0])) for x in given), reduction="none", **options)
+    return _reduced(loss.__name__, losses, reduction, given[0])
 
 
 def _smooth_l1(owner: str, input: Tensor, target: Tensor, beta: float, reduction: str) -> Tensor:

@@ -1,23 +1,29 @@
 """The operations of neural networks."""
 
-import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
 
 from cellnet import _checks
 from cellnet.common import Tensor
-from cellnet.common._wrapping import unwrap, wrap
-from cellnet.ops import _windows
+from cellnet.common._wrapping import indices, unwrap, wrap
+from cellnet.ops import _labels
 from cellnet.ops._declaration import op
-from cellnet.ops.function import _activations
+from cellnet.ops.function import _activations, _convolutions, _norms, _pools, _resizing
 from cellnet.ops.function._activations import *  # noqa: F403
+from cellnet.ops.function._convolutions import *  # noqa: F403
+from cellnet.ops.function._convolutions import _conv_transposed  # noqa: F401
+from cellnet.ops.function._norms import *  # noqa: F403
 from cellnet.ops.function._operands import integers_on_cpu
+from cellnet.ops.function._pools import *  # noqa: F403
+from cellnet.ops.function._pools import _avg_pool, _avg_pool_same, _max_pool_padded, _max_pool_same, _same_sides  # noqa: F401
+from cellnet.ops.function._resizing import *  # noqa: F403
+from cellnet.ops.function._resizing import _bilinear, _nearest, _size  # noqa: F401
 
 if not TYPE_CHECKING:  # Type checkers follow the star imports, but not a computed list.
-    __all__ = _activations.__all__
+    __all__ = [name for part in (_activations, _convolutions, _norms, _pools, _resizing) for name in part.__all__]
 
 
 @op()
@@ -50,6 +56,48 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, seed: int | No
 
 
 @op()
+def dropout1d(input: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
+    """`dropout` of whole channels, which are along the last axis but one."""
+    return _drop_channels("dropout1d", input, p, training, 1)[0]
+
+
+@op()
+def dropout2d(input: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
+    """`dropout` of whole channels of images."""
+    return _drop_channels("dropout2d", input, p, training, 2)[0]
+
+
+@op()
+def dropout3d(input: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
+    """`dropout` of whole channels of volumes."""
+    return _drop_channels("dropout3d", input, p, training, 3)[0]
+
+
+def _drop_channels(owner: str, input: Tensor, p: float, training: bool, rank: int) -> tuple[Tensor, Tensor]:
+    """The result, and each channel's factor."""
+    if input.ndim not in (rank + 1, rank + 2):
+        raise ValueError(f"{owner} takes {rank + 2} axes, or {rank + 1} with no batch, but got shape {input.shape}.")
+    factors = dropout(input.new_ones((*input.shape[:-rank], *[1] * rank)), p, training)
+    return input * factors, factors
+
+
+@op()
+def embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+) -> Tensor:
+    """The rows of `weight` at `input`. Row `padding_idx` gets no gradient. `max_norm` is not implemented."""
+    _checks.only("embedding", "max_norm", max_norm, None)
+    advice = f", but the weight has {len(weight)} rows."
+    ids = _labels.in_range(indices(input), len(weight), "embedding got the id", advice)
+    return wrap(F.embedding(ids, unwrap(weight), padding_idx, scale_grad_by_freq=scale_grad_by_freq))
+
+
+@op()
 def pad(input_x: Tensor, padding: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
     """Extend the last axes. `padding` is (before, after) for the last axis, then for the one before it, and so on.
 
@@ -57,119 +105,3 @@ def pad(input_x: Tensor, padding: Sequence[int], mode: str = "constant", value: 
     """
     _checks.choice("pad", "mode", mode, ("constant", "reflect", "replicate", "circular"))
     return wrap(F.pad(unwrap(input_x), [int(width) for width in padding], mode, value))
-
-
-@op()
-def conv1d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Any = 1,
-    pad_mode: str = "valid",
-    padding: Any = 0,
-    dilation: Any = 1,
-    groups: int = 1,
-) -> Tensor:
-    """`conv2d` for shape (batch, channels, length), with `weight` of shape (out, in / groups, width)."""
-    x, kernel = unwrap(input), unwrap(weight)
-    if x.ndim != 3 or kernel.ndim != 3:
-        raise ValueError(
-            f"conv1d takes an input and a weight of 3 axes, but got shapes {tuple(x.shape)} and {tuple(kernel.shape)}."
-        )
-    (step,) = _checks.integers("conv1d", "stride", stride, 1)
-    (gap,) = _checks.integers("conv1d", "dilation", dilation, 1)
-    (side,) = _checks.integers("conv1d", "padding", padding, 1, minimum=0)
-    pad_mode = _windows.pad_mode("conv1d", pad_mode, (side,))
-    rows = wrap(x.unsqueeze(2)), wrap(kernel.unsqueeze(2))
-    return wrap(conv2d(*rows, bias, (1, step), pad_mode, (0, side), (1, gap), groups)._data.squeeze(2))
-
-
-@op()
-def conv2d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Any = 1,
-    pad_mode: str = "valid",
-    padding: Any = 0,
-    dilation: Any = 1,
-    groups: int = 1,
-) -> Tensor:
-    """Cross-correlate a batch of images with `weight`, of shape (out, in / groups, height, width).
-
-    `pad_mode` is ``'valid'``, ``'same'``, or ``'pad'`` with `padding` as (top, bottom, left, right).
-    """
-    x, kernel = unwrap(input), unwrap(weight)
-    stride, dilation = _windows.pair("conv2d", "stride", stride), _windows.pair("conv2d", "dilation", dilation)
-    sides = _windows.sides("conv2d", padding)
-    if _windows.pad_mode("conv2d", pad_mode, sides) == "same":
-        sides = _windows.same_padding(x.shape[-2:], kernel.shape[2:], stride, dilation)
-    top, bottom, left, right = sides
-    if top != bottom or left != right:
-        x, top, left = F.pad(x, (left, right, top, bottom)), 0, 0
-    return wrap(F.conv2d(x, kernel, None if bias is None else unwrap(bias), stride, (top, left), dilation, groups))
-
-
-@op()
-def max_pool2d(
-    x: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    dilation: Any = 1,
-    return_indices: bool = False,
-    ceil_mode: bool = False,
-) -> Any:
-    """The maximum of each window. In a tie the first element gets the gradient. `stride` defaults to the window."""
-    options: Any = kernel_size, stride, padding, dilation, ceil_mode, return_indices
-    return integers_on_cpu(lambda data: F.max_pool2d(data, *options), unwrap(x))
-
-
-@op()
-def avg_pool2d(
-    input_x: Tensor,
-    kernel_size: Any = 1,
-    stride: Any = 1,
-    padding: Any = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = 0,
-) -> Tensor:
-    """The mean of each window.
-
-    Args:
-        padding: One number, or (top, bottom, left, right).
-        ceil_mode: Keep a last window that reaches beyond the padded image.
-        count_include_pad: The padding counts in the divisor.
-        divisor_override: Unless it is 0, the divisor of every window.
-    """
-    x = unwrap(input_x)
-    kernel = _windows.pair("avg_pool2d", "kernel_size", kernel_size)
-    stride = _windows.pair("avg_pool2d", "stride", stride)
-    top, bottom, left, right = _windows.sides("avg_pool2d", padding)
-    divisor = _checks.integer("avg_pool2d", "divisor_override", divisor_override or 0, minimum=0) or None
-    if top == bottom <= kernel[0] // 2 and left == right <= kernel[1] // 2:
-        return wrap(F.avg_pool2d(x, kernel, stride, (top, left), ceil_mode, count_include_pad, divisor))
-    _checks.only("avg_pool2d with uneven padding, or more than half a window of it", "ceil_mode", ceil_mode, False)
-
-    def pool(image: torch.Tensor) -> torch.Tensor:
-        return F.avg_pool2d(F.pad(image, (left, right, top, bottom)), kernel, stride, divisor_override=divisor)
-
-    return wrap(pool(x) if count_include_pad or divisor else pool(x) / pool(x.new_ones(1, *x.shape[-2:])))
-
-
-@op()
-def adaptive_avg_pool2d(input: Tensor, output_size: Any) -> Tensor:
-    """Means over windows that are chosen to give `output_size`. None for the height or the width keeps it."""
-    return wrap(F.adaptive_avg_pool2d(unwrap(input), output_size))
-
-
-def _max_pool_same(x: Tensor, kernel: tuple[int, ...], stride: tuple[int, ...]) -> Tensor:
-    data = unwrap(x)
-    top, bottom, left, right = _windows.same_padding(data.shape[-2:], kernel, stride, (1, 1))
-    return max_pool2d(wrap(F.pad(data, (left, right, top, bottom), value=-math.inf)), kernel, stride)
-
-
-def _avg_pool_same(x: Tensor, kernel: tuple[int, ...], stride: tuple[int, ...], divisor: int | None = None) -> Tensor:
-    sides = _windows.same_padding(x.shape[-2:], kernel, stride, (1, 1))
-    return avg_pool2d(x, kernel, stride, sides, count_include_pad=False, divisor_override=divisor)

@@ -30,7 +30,9 @@ LogicalXor, Pow, Round, Select = _of(_F.logical_xor), _of(_F.pow), _of(_F.round)
 MaskedFill, AddN, FillV2, Fill, Zeros = _of(_F.masked_fill), _of(_F.addn), _of(_F.full), _of(_F.fill), _of(_F.zeros)
 Ones, ZerosLike, OnesLike, Eye = _of(_F.ones), _of(_F.zeros_like), _of(_F.ones_like), _of(_F.eye)
 LinSpace, ScalarToTensor, TupleToArray = _of(_F.linspace), _of(_F.scalar_to_tensor), _of(_F.tuple_to_array)
-ReLU, ReLU6, Sigmoid, Tanh, Assign = _of(_F.relu), _of(_F.relu6), _of(_F.sigmoid), _of(_F.tanh), _of(_F.assign)
+ReLU, ReLU6, PReLU, Mish, Sigmoid = _of(_F.relu), _of(_F.relu6), _of(_F.prelu), _of(_F.mish), _of(_F.sigmoid)
+Tanh, HSigmoid, HSwish, Softplus = _of(_F.tanh), _of(_F.hardsigmoid), _of(_F.hardswish), _of(_F.softplus)
+FastGeLU, SeLU, Softsign, Assign = _of(_F.fast_gelu), _of(_F.selu), _of(_F.softsign), _of(_F.assign)
 AssignAdd, AssignSub, Depend, Identity = _of(_F.assign_add), _of(_F.assign_sub), _of(_F.depend), _of(_F.identity)
 StopGradient, Partial = _of(_F.stop_gradient), _of(_F.partial)
 class BroadcastTo(Primitive):
@@ -69,6 +71,42 @@ class OneHot(Primitive):
 class TopK(Primitive):
     def __init__(self, sorted: bool = True) -> None: """`topk` along the last axis."""
     def __call__(self, input_x: Tensor, k: int) -> tuple[Tensor, Tensor]: """`topk` along the last axis."""
+class SmoothL1Loss(Primitive):
+    def __init__(self, beta: float = 1.0, reduction: str = 'none') -> None: """With ``d = abs(input - target)``: ``d ** 2 / (2 * beta)`` below `beta`, and ``d - beta / 2`` from there."""
+    def __call__(self, prediction: Tensor, target: Tensor) -> Tensor: """With ``d = abs(input - target)``: ``d ** 2 / (2 * beta)`` below `beta`, and ``d - beta / 2`` from there."""
+class BinaryCrossEntropy(Primitive):
+    def __init__(self, reduction: str = 'mean') -> None: """``-weight * (labels * log(p) + (1 - labels) * log(1 - p))``, where `logits` holds the probabilities `p`."""
+    def __call__(self, input: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor: """``-weight * (labels * log(p) + (1 - labels) * log(1 - p))``, where `logits` holds the probabilities `p`."""
+class BCEWithLogitsLoss(Primitive):
+    def __init__(self, reduction: str = 'mean') -> None: """`binary_cross_entropy` of ``sigmoid(input)``, without overflow. `pos_weight` multiplies the first term."""
+    def __call__(self, input: Tensor, target: Tensor, weight: Tensor | None = None, posWeight: Tensor | None = None) -> Tensor: """`binary_cross_entropy` of ``sigmoid(input)``, without overflow. `pos_weight` multiplies the first term."""
+class KLDivLoss(Primitive):
+    def __init__(self, reduction: str = 'mean') -> None: """``labels * (log(labels) - logits)``, where `logits` holds log-probabilities. The labels get no gradient."""
+    def __call__(self, logits: Tensor, labels: Tensor) -> Tensor: """``labels * (log(labels) - logits)``, where `logits` holds log-probabilities. The labels get no gradient."""
+class SoftMarginLoss(Primitive):
+    def __init__(self, reduction: str = 'mean') -> None: """``log(1 + exp(-target * input))``, for targets of -1 and 1."""
+    def __call__(self, input: Tensor, target: Tensor) -> Tensor: """``log(1 + exp(-target * input))``, for targets of -1 and 1."""
+class Elu(Primitive):
+    def __init__(self, alpha: float = 1.0) -> None: """`input_x` where it is positive, and ``alpha * (exp(input_x) - 1)`` elsewhere."""
+    def __call__(self, input_x: Tensor) -> Tensor: """`input_x` where it is positive, and ``alpha * (exp(input_x) - 1)`` elsewhere."""
+class SoftShrink(Primitive):
+    def __init__(self, lambd: float = 0.5) -> None: """Move each element towards 0 by `lambd`, and stop at 0."""
+    def __call__(self, input: Tensor) -> Tensor: """Move each element towards 0 by `lambd`, and stop at 0."""
+class HShrink(Primitive):
+    def __init__(self, lambd: float = 0.5) -> None: """Zero the elements that are within `lambd` of 0."""
+    def __call__(self, input: Tensor) -> Tensor: """Zero the elements that are within `lambd` of 0."""
 class LogSoftmax(Primitive):
     def __init__(self, axis: int = -1) -> None: """The logarithm of `softmax`, computed without overflow."""
     def __call__(self, logits: Tensor) -> Tensor: """The logarithm of `softmax`, computed without overflow."""
+class RmsNorm(Primitive):
+    def __init__(self, epsilon: float = 1e-06) -> None: """``gamma * x * r`` and `r`, which is ``1 / sqrt(mean(x ** 2) + epsilon)`` over the axes that `gamma` has."""
+    def __call__(self, x: Tensor, gamma: Tensor) -> tuple[Tensor, Tensor]: """``gamma * x * r`` and `r`, which is ``1 / sqrt(mean(x ** 2) + epsilon)`` over the axes that `gamma` has."""
+class LRN(Primitive):
+    def __init__(self, depth_radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5, norm_region: str = 'ACROSS_CHANNELS') -> None: """``x / (bias + alpha * s) ** beta``, where `s` sums the squares of the channels up to `depth_radius` away."""
+    def __call__(self, x: Tensor) -> Tensor: """``x / (bias + alpha * s) ** beta``, where `s` sums the squares of the channels up to `depth_radius` away."""
+class AdaptiveAvgPool2D(Primitive):
+    def __init__(self, output_size: Any) -> None: """Means over windows that are chosen to give `output_size`. None for the height or the width keeps it."""
+    def __call__(self, input: Tensor) -> Tensor: """Means over windows that are chosen to give `output_size`. None for the height or the width keeps it."""
+class AdaptiveAvgPool3D(Primitive):
+    def __init__(self, output_size: Any) -> None: """`adaptive_avg_pool2d` over depth, height and width."""
+    def __call__(self, input: Tensor) -> Tensor: """`adaptive_avg_pool2d` over depth, height and width."""

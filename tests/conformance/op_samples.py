@@ -51,6 +51,9 @@ MASK = Input((N, 4), (True, False, False, True, True))
 INDEX, PLACES, PAIRS = Input((N,), (2, 0, 2)), Input((N, 2), (3, 0, 1, 2, 0)), Input((N, 2), (0, 3, 2, 1, 1, 0))
 TIES = Input((N, 4), (2.0, -1.0, 2.0, -1.0, 0.0))
 CHANCES = Input((N, 4), (0.125, 0.75, 0.5, 2**-10, 0.9375))
+LINE, VOLUME, CHANNELS = Input((N, 2, 6)), Input((N, 2, 3, 4, 3)), Input((2,))
+SIGNS, SIGN_ROWS = Input((N,), (1.0, -1.0)), Input((N, 4), (1.0, -1.0, -1.0))
+GRID = Input((N, 2, 2, 2), (-0.25, 0.625, 1.125, -0.875, 0.375))
 
 
 def _each(names, *calls):
@@ -130,6 +133,42 @@ CALLS = {
     "binary_cross_entropy": [(CHANCES, Input((N, 4), (1.0, 0.0, 0.25)))],
     "binary_cross_entropy_with_logits": [(X, CHANCES)],
     **_each("cross_entropy nll_loss", (X, INDEX), (X, INDEX, {"reduction": "none", "label_smoothing": 0.25})),
+    "kl_div": [(X, CHANCES), (X, Input((N, 4), (0.0, 0.5, 0.25)), "batchmean"), (X, CHANCES, "none")],
+    "huber_loss": [(X, CHANCES), (X, ROW, "none", 2.0)],
+    "hinge_embedding_loss": [(X, SIGN_ROWS), (X, SIGN_ROWS, {"reduction": "none"})],
+    "multilabel_soft_margin_loss": [(X, CHANCES), (X, CHANCES, ROW, "none")],
+    "margin_ranking_loss": [(X, CHANCES, SIGN_ROWS, 0.0625)],
+    "cosine_embedding_loss": [(X, X, SIGNS), (X, X, SIGNS, 0.25, "none")],
+    "threshold": [(X, 0.5, -3.0)],
+    **_each("glu softmin", (X,), (CUBE, 0)),
+    "conv3d": [
+        (VOLUME, Input((2, 2, 2, 3, 2)), CHANNELS, 2, "same"),
+        (VOLUME, Input((2, 1, 1, 2, 2)), None, 1, "pad", (0, 1, 1), 1, 2),
+    ],
+    "unfold": [(IMAGE, (2, 3), 1, 1, 2)],
+    "fold": [(Input((N, 4, 4)), Input((2,), (3, 3)), 2)],
+    "max_pool3d": [(VOLUME, 2), (VOLUME, 2, 2, 1, 1, True, True)],
+    "avg_pool1d": [(LINE, 3, 2), (LINE, 3, 2, 1, True, False)],
+    "avg_pool3d": [(VOLUME, 2, 2), (VOLUME, 2, 2, (0, 1, 0, 0, 1, 0), False, False), (VOLUME, 2, 2, 0, True)],
+    **_each("adaptive_avg_pool1d adaptive_max_pool1d", (LINE, 3)),
+    "adaptive_max_pool2d": [(IMAGE, (2, 3)), (IMAGE, (None, 2), True)],
+    **_each("adaptive_avg_pool3d adaptive_max_pool3d", (VOLUME, (2, 3, 1))),
+    "interpolate": [
+        (IMAGE, (3, 6)),
+        (IMAGE, (2, 7), None, "bilinear"),
+        (IMAGE, 3, None, "bilinear", True),
+        (IMAGE, (3, 2), None, "area"),
+        (LINE, 4, None, "linear"),
+        (LINE, 8, None, "nearest-exact"),
+        (VOLUME, None, 0.75, "trilinear"),
+        (IMAGE, None, 0.75, "bilinear", None, True),
+    ],
+    "grid_sample": [(IMAGE, GRID), (IMAGE, GRID, "nearest", "border", True), (IMAGE, GRID, "bilinear", "reflection")],
+    "affine_grid": [(Input((1, 2, 3)), (1, 1, 2, 3)), (Input((1, 2, 3)), (1, 1, 2, 3), True)],
+    **_each("pixel_shuffle pixel_unshuffle channel_shuffle", (Input((N, 4, 2, 2)), 2)),
+    "group_norm": [(Input((N, 4, 3)), 2, ROW, ROW)],
+    "batch_norm": [(IMAGE, CHANNELS, Input((2,), (0.5, 2.0)), CHANNELS, CHANNELS)],
+    "lrn": [(Input((N, 4, 1, 2)), 1, 2.0, 0.5, 0.75)],
 }
 
 #: More calls of element-wise ops: the keyword arguments that go with the floats of their domain.
@@ -137,28 +176,37 @@ OPTIONS = {
     "div": [{"rounding_mode": "floor"}, {"rounding_mode": "trunc"}],
     "gelu": [{"approximate": "tanh"}],
     "isclose": [{"rtol": 0.25, "atol": 0.5}],
+    "celu": [{"alpha": 2.0}],
+    "hardtanh": [{"min_val": -2.0, "max_val": 0.25}],
+    "softplus": [{"beta": 2, "threshold": 3}],
+    "softshrink": [{"lambd": 1.25}],
     "leaky_relu": [{"alpha": 0.5}],
 }
 
 #: The ops that the cases in cases_ops.py and the tests in tests/ut/test_ops.py check instead, by the reason.
 ELSEWHERE = {
-    "draws random numbers": """bernoulli dropout multinomial normal rand rand_like randint randn randn_like randperm
+    "draws random numbers": """bernoulli dropout dropout1d dropout2d dropout3d
+        multinomial normal rand rand_like randint randn randn_like randperm
         shuffle standard_normal uniform""",
     "writes to a Parameter": "assign assign_add assign_sub scatter_add scatter_update",
     "takes no tensor": """arange eye fill full linspace make_range make_tuple ones partial range scalar_to_tensor
         tuple_len tuple_to_array zeros""",
     "takes or gives a dtype, or does nothing": "cast depend dtype",
-    "MindSpore has no CPU kernel": "einsum roll",
+    "MindSpore has no CPU kernel": """conv_transpose2d einsum embedding layer_norm rms_norm roll soft_margin_loss
+        triplet_margin_loss""",
+    "its gradient holds only after a log-softmax": "ctc_loss",
 }
 
 #: Where cellnet does not give what MindSpore gave: the reason, the ops, and a pattern for the samples' labels.
 DIFFERENCES = [
     ("cellnet refuses arithmetic on Bool", "abs trunc floor_divide remainder fmod relu", "bool"),
-    ("cellnet refuses integers", "norm clip_by_norm hardsigmoid", "int32"),
+    ("cellnet refuses integers", "norm clip_by_norm hardsigmoid selu unfold", "int32"),
+    ("cellnet refuses integers", "adaptive_avg_pool3d adaptive_max_pool3d", "int32"),
     ("cellnet gives floats, where MindSpore rounds", "leaky_relu hardswish l1_loss", "int32|bool"),
-    ("MindSpore drops a NaN", "maximum minimum relu relu6", "not finite"),
-    ("cellnet treats infinity as torch does", "floor_divide remainder fmod hardswish", "not finite"),
+    ("MindSpore drops a NaN", "maximum minimum relu relu6 hardtanh softshrink hardshrink softplus", "not finite"),
+    ("cellnet treats infinity as torch does", "floor_divide remainder fmod hardswish fast_gelu", "not finite"),
     ("MindSpore divides the gradient by the last call's size", "binary_cross_entropy_with_logits", "size-1"),
+    ("MindSpore's gradient is wrong", "selu", "^(?!not finite)"),
     ("the limits are the dtype's", "nan_to_num", "not finite float32 as"),
     ("the gradient leaves float16's range on the way", "true_divide div atan2", "domain float32 as Float16"),
     ("the result leaves float16's range", "pow", "broadcast float32 as Float16"),
