@@ -1,6 +1,7 @@
 """How cellnet speaks to the user: warnings, notices and hints."""
 
 import difflib
+import importlib
 import opcode
 import os
 import sys
@@ -63,15 +64,17 @@ def lacking(owner: str, name: str, holder: Any) -> Exception:
     return AttributeError(message, name=name)
 
 
-def explain_lacking(module: str) -> Callable[[str], Any]:
+def explain_lacking(module: str, **lazy: str) -> Callable[[str], Any]:
     """A ``__getattr__`` for `module`. It serves MindSpore's other paths, or says what cellnet lacks.
 
-    The submodules that a package has loaded get one too.
+    The submodules that a package has loaded get one too. `lazy` has the submodule of each name that loads on first use.
     """
 
     def __getattr__(name: str) -> Any:
         from cellnet._compat import paths
 
+        if name in lazy:
+            return getattr(importlib.import_module(f"{module}.{lazy[name]}"), name)
         if (found := paths.find(module, name)) is None:
             raise lacking(module, name, sys.modules[module])
         return found

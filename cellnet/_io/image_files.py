@@ -36,8 +36,7 @@ def find_classes(
     """The image files of each class, in an order that does not depend on the file system."""
     if not folder.is_dir():
         raise DataError(f"{folder} is not a folder. Name the one that has a folder of images for each class.")
-    extensions = [extensions] if isinstance(extensions, str) else extensions or _EXTENSIONS
-    endings = tuple("." + extension.lower().lstrip(".") for extension in extensions)
+    endings = endings_of(extensions)
     try:
         found = [entry.name for entry in _entries(folder) if entry.is_dir()]
         for name in names or ():
@@ -46,6 +45,11 @@ def find_classes(
         return {name: list(_files(folder / name, endings)) for name in found if not names or name in names}
     except OSError as error:
         raise DataError(f"{error.filename} cannot be read: {error.strerror}.") from None
+
+
+def endings_of(extensions: Sequence[str] | None) -> tuple[str, ...]:
+    extensions = [extensions] if isinstance(extensions, str) else extensions or _EXTENSIONS
+    return tuple("." + extension.lower().lstrip(".") for extension in extensions)
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:

@@ -76,7 +76,7 @@ def _cifar_10(folder: Path) -> tuple[Split, Split]:
     for name in (f"data_batch_{number}.bin" for number in range(1, 6)):
         if not any(folder.glob(name)) and not any(folder.glob(f"*/{name}")):
             raise DataError(f"{folder / name} is missing. Unpack all of cifar-10-binary.tar.gz.")
-    return Split(*train, augmented=True), Split(*test)
+    return Split(train[0], train[1], augmented=True), Split(test[0], test[1])
 
 
 def _image_folder(folder: Path, out: Path | None) -> tuple[Split, Split]:

@@ -137,6 +137,15 @@ class Dataset:
         sampler = samplers._Sampler(randomize or facts.shuffled, None)
         return tuple(Source(_pipeline_stages.Part(stage, part, randomize and seed), sampler, self) for part in parts)
 
+    def save(self, file_name: str, num_files: int = 1, file_type: str = "mindrecord") -> None:
+        """Write one epoch as MindRecord files. Numbers are widened to 32 or 64 bits, and a first axis may vary."""
+        from cellnet.dataset import _saving
+
+        _checks.only("save", "file_type", file_type, "mindrecord")
+        if self._stage.facts.endless:
+            raise ValueError("save: this dataset repeats for ever. Remove its repeat().")
+        _saving.save(self.get_col_names(), _loading.arrays(self._stage, self._stage.epoch(0)), file_name, num_files)
+
     def create_tuple_iterator(
         self, columns: Names | None = None, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = False
     ) -> "_Iterator":

@@ -1,5 +1,6 @@
 """The datasets that a pipeline begins with."""
 
+import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -22,7 +23,8 @@ class _Standard(Source):
     """A data set with a training split and a test split, which is read into memory."""
 
     #: Gives the images and the labels of some of ``train`` and ``test``.
-    _read: Callable[[Path, Sequence[str]], tuple[np.ndarray, np.ndarray]]
+    _read: Callable[[Path, Sequence[str]], tuple[np.ndarray, ...]]
+    _names: tuple[str, ...] = ("image", "label")
 
     def __init__(
         self,
@@ -41,11 +43,10 @@ class _Standard(Source):
         _checks.choice(owner, "usage", usage, (None, "train", "test", "all"))
         sampler = _from_arguments(owner, num_samples, shuffle, sampler, num_shards, shard_id)
         splits = (usage,) if usage in ("train", "test") else ("test", "train")
-        images, labels = self._read(Path(dataset_dir).expanduser(), splits)
+        images, *labels = self._read(Path(dataset_dir).expanduser(), splits)
         workers = checked_workers(owner, num_parallel_workers)
-        super().__init__(
-            _source_stages.Arrays(("image", "label"), (images, labels.astype(np.uint32)), workers), sampler
-        )
+        columns = [images, *(label.astype(np.uint32) for label in labels)]
+        super().__init__(_source_stages.Arrays(self._names, columns, workers), sampler)
 
 
 class MnistDataset(_Standard):
@@ -73,6 +74,13 @@ class Cifar10Dataset(_Standard):
     """CIFAR-10's binary version: ``image`` is uint8 (32, 32, 3), and ``label`` uint32. Arguments as `MnistDataset`."""
 
     _read = staticmethod(cifar.read_splits)
+
+
+class Cifar100Dataset(_Standard):
+    """CIFAR-100's binary version, with the columns ``image``, ``coarse_label`` and ``fine_label``."""
+
+    _read = staticmethod(functools.partial(cifar.read_splits, version=cifar.HUNDRED))
+    _names = ("image", "coarse_label", "fine_label")
 
 
 class ImageFolderDataset(Source):

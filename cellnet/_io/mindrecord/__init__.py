@@ -1,0 +1,1 @@
+"""MindSpore's MindRecord format. docs/formats.md describes it."""
