@@ -18,8 +18,8 @@ from cellnet._messages import CellnetWarning as CellnetWarning
 #: Under ``cellnet run --mindspore``, ``__version__`` becomes MindSpore's.
 _own_version = __version__
 _ROOMS = (
-    "amp", "boost", "common", "communication", "compiler", "context", "dataset", "experimental", "mindrecord",
-    "models", "nn", "numpy", "ops", "parallel", "train",
+    "amp", "boost", "common", "communication", "compiler", "context", "dataset", "experimental", "log", "mindrecord",
+    "models", "nn", "numpy", "ops", "parallel", "profiler", "train",
 )  # fmt: skip
 
 sys.meta_path.append(_imports.OtherPaths())

@@ -109,7 +109,7 @@ def set_auto_parallel_context(**settings: Any) -> None:
             checked[key] = tuple(_checks.integer(owner, key, index, minimum=0) for index in value)
         elif key in _PARALLEL_KEYS:
             checked[key] = _checks.flag(owner, spelling, value)
-        else:
+        elif key not in old_spellings.IGNORED_PARALLEL_SETTINGS:
             raise ValueError(f"{owner} has no setting {key!r}.{_messages.did_you_mean(key, _PARALLEL_KEYS)}")
     vars(_config.parallel).update(checked)
 
@@ -125,6 +125,7 @@ def get_auto_parallel_context(attr_key: str) -> Any:
         "all_reduce_fusion_config": list(_config.parallel.all_reduce_fusion_config),
         "parameter_broadcast": _config.parallel.parameter_broadcast,
         "enable_parallel_optimizer": _config.parallel.enable_parallel_optimizer,
+        **old_spellings.IGNORED_PARALLEL_SETTINGS,
         **old_spellings.DEFAULT_ONLY_PARALLEL_SETTINGS,
     }
     key = old_spellings.RENAMED_SETTINGS.get(attr_key, attr_key)

@@ -6,6 +6,7 @@ Each returns the value that it checked. A wrong type is a TypeError, and a wrong
 import functools
 import inspect
 import math
+import numbers
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -99,7 +100,8 @@ def check_number_range(
     arg_name: str | None = None,
     prim_name: str | None = None,
 ) -> Any:
-    check_value_type(arg_name, arg_value, value_type, prim_name)
+    plain = arg_value.item() if isinstance(arg_value, numbers.Number) and hasattr(arg_value, "item") else arg_value
+    check_value_type(arg_name, plain, value_type, prim_name)  # Only this check takes NumPy's numbers.
     for limit, side in zip((lower_limit, upper_limit), _ENDS[rel], strict=True):
         check(arg_name, arg_value, "", limit, side, prim_name)
     return arg_value

@@ -22,11 +22,25 @@ IGNORED_SETTINGS = frozenset({
     "jit_syntax_level", "max_call_depth", "max_device_memory", "memory_optimize_level", "mempool_block_size",
     "pynative_synchronize", "reserve_class_name_in_scope", "runtime_num_threads", "save_graphs", "save_graphs_path",
     "variable_memory_max_size",
+    # These are for Ascend, and in MindSpore have no effect on other devices either.
+    "ascend_config", "auto_tune_mode", "enable_ge", "memory_offload", "op_timeout",
 })  # fmt: skip
+
+#: These only tune the parallel modes that cellnet refuses, or how messages are packed. Each reads as given here.
+IGNORED_PARALLEL_SETTINGS = {
+    "auto_parallel_search_mode": "recursive_programming",
+    "comm_fusion": None,
+    "enable_alltoall": False,
+    "search_mode": "recursive_programming",
+    "strategy_ckpt_load_file": "",
+    "strategy_ckpt_save_file": "",
+}
 
 #: Parallel settings that are accepted at MindSpore's default value alone.
 DEFAULT_ONLY_PARALLEL_SETTINGS = {
+    "dataset_strategy": "data_parallel",
     "full_batch": False,
+    "grad_accumulation_step": 1,
     "gradient_fp32_sync": True,
     "loss_repeated_mean": True,
     "pipeline_stages": 1,

@@ -14,20 +14,29 @@ from cellnet._compat import refused
 
 #: Single names, as ``module:name``. A target with no colon is a module.
 _ALIASES = {
+    "Symbol": "_compat.hints:ignore",  # It gives None, which also stands for a size that may vary.
     "_c_expression.MSContext": "_compat.internals:MSContext",
     "_c_expression.Tensor": "common:Tensor",
     "_c_expression._framework_profiler_step_end": "_compat.hints:ignore",
     "_c_expression._framework_profiler_step_start": "_compat.hints:ignore",
     "_extends.cell_attr_register": "_compat.hints:lazy_inline",
+    "_no_grad": "_compat.internals:no_grad",
     "common.JitConfig": "_compat.hints:JitConfig",
+    "common.api._no_grad": "_compat.internals:no_grad",
     "common.api._pynative_executor": "_compat.internals:pynative_executor",
     "common.api.jit_class": "_compat.hints:jit_class",
     "common.jit": "compiler:jit",
     "common.lazy_inline": "_compat.hints:lazy_inline",
     "common.mutable": "_compat.hints:mutable",
     "dataset.context": "context",
+    # Ascend's settings have no effect on other devices, in MindSpore too.
+    "device_context.ascend.op_precision.precision_mode": "_compat.hints:ignore",
+    "device_context.cpu.op_tuning.threads_num": "_compat.hints:ignore",
+    "device_context.gpu.op_precision.conv_allow_tf32": "_compat.devices:conv_allow_tf32",
+    "device_context.gpu.op_precision.matmul_allow_tf32": "_compat.devices:matmul_allow_tf32",
     "float": "common:float32",
     "int": "common:int32",
+    "ms_memory_recycle": "_compat.devices:empty_cache",
     "ops.Tensor": "common:Tensor",
     "parallel._auto_parallel_context.auto_parallel_context": "_compat.parallel_settings:AutoParallelContext",
     # These steer only the search for an automatic split, which is refused where it is switched on.
@@ -35,11 +44,15 @@ _ALIASES = {
     "parallel._cost_model_context.set_cost_model_context": "_compat.hints:ignore",
     "parallel.reset_algo_parameters": "_compat.hints:ignore",
     "parallel.set_algo_parameters": "_compat.hints:ignore",
+    "scipy.linalg.inv": "_compat.internals:inv",
     "set_algo_parameters": "_compat.hints:ignore",
+    "set_recursion_limit": "_compat.hints:ignore",
     "train._utils._make_directory": "_compat.internals:make_directory",
     "train.callback._callback._handle_loss": "_compat.internals:handle_loss",
     "train.callback._set_cur_net": "_compat.hints:ignore",
     "train.model.ParallelMode": "context:ParallelMode",
+    "train.serialization._load_dismatch_prefix_params": "_compat.internals:load_under_prefixes",
+    "train.serialization._update_param": "_compat.internals:update_param",
     "train.serialization.context": "context",
     "version.__version__": "_compat.old_spellings:MINDSPORE_VERSION",
 }
@@ -49,21 +62,28 @@ _BORROWS = {
     "": ("common", "train"),
     "_c_expression.typing": ("common.dtype",),
     "_checkparam": ("_compat.checkparam",),
+    "boost": ("boost",),
+    "hal": ("_compat.devices",),
     "nn": ("nn",),
     "ops": ("ops",),
     "ops.auto_generate": ("ops",),
     "parallel._utils": ("_compat.parallel_settings",),
+    "profiler": ("profiler",),
+    "runtime": ("_compat.devices",),
     "train": ("train",),
 }
 
 #: MindSpore's modules within a package, where cellnet divides the same names into other files.
 _FILES = {
+    "boost": "boost_cell_wrapper grad_accumulation",
     "nn.layer": "channel_shuffle combined dense image math padding",
     "nn.optim": "adadelta lazyadam",
     "ops.composite": "base math_ops",
     "ops.function": "debug_func image_func linalg_func other_func parameter_func",
-    "ops.operations": "control_ops debug_ops image_ops inner_ops linalg_ops random_ops",
-    "train.callback": "_early_stop _loss_monitor _reduce_lr_on_plateau _time_monitor",
+    "ops.operations": "control_ops image_ops inner_ops linalg_ops random_ops",
+    "profiler": "profiler profiling",
+    "train": "dataset_helper summary.summary_record",
+    "train.callback": "_early_stop _loss_monitor _lr_scheduler_callback _reduce_lr_on_plateau _time_monitor",
     "train.metrics": "accuracy confusion_matrix fbeta loss precision recall topk",
 }
 

@@ -1,10 +1,11 @@
 """All that other packages use of the compiler, apart from its public names."""
 
-from cellnet.compiler._explain import recording
+from cellnet.compiler._explain import Report, recording
 from cellnet.compiler._guards.read_set import Fixed, Opaque
 from cellnet.compiler._jit import CACHES, Caches, GraphCache, Jitted, cache_for, reserve, variants
 from cellnet.compiler._kernels.launch import INSTALL_COMPILER, compiler_works, cpp_compiler
 from cellnet.compiler._split_backward import TwoPassCache
+from cellnet.compiler._support import timing
 from cellnet.compiler._support.error_sites import first_line, locate, runs_a_cell
 from cellnet.compiler._support.graph_writes import sources
 from cellnet.compiler._support.origins import Origin, origin, origin_of_class
@@ -15,6 +16,7 @@ from cellnet.compiler._trace.tracer import Graph
 
 __all__ = [
     "CACHES", "INSTALL_COMPILER", "Caches", "Fixed", "Graph", "GraphCache", "Jitted", "NoGraph", "Opaque", "Origin",
-    "Recorder", "Stage", "TwoPassCache", "cache_for", "compiler_works", "cpp_compiler", "first_line", "locate",
-    "origin", "origin_of_class", "recording", "reserve", "runs_a_cell", "sources", "traced", "variants",
+    "Recorder", "Report", "Stage", "TwoPassCache", "cache_for", "compiler_works", "cpp_compiler", "first_line",
+    "locate", "origin", "origin_of_class", "recording", "reserve", "runs_a_cell", "sources", "timing", "traced",
+    "variants",
 ]  # fmt: skip

@@ -9,12 +9,31 @@ from typing import Any
 
 import torch
 
-from cellnet import _messages, _torch_private
+from cellnet import _checks, _messages, _torch_private
 from cellnet.common import Parameter, Tensor, _tracing
 from cellnet.common._tree import map_leaves
 from cellnet.common._wrapping import wrap
 
 _Memory = tuple[Parameter, torch.Tensor, torch.Tensor]
+
+
+def recompute(
+    block: Callable[..., Any],
+    *args: Any,
+    use_reentrant: bool = True,
+    output_recompute: bool = False,
+    early_stop: bool = True,
+    context_fn: None = None,
+    **kwargs: Any,
+) -> Any:
+    """``block(*args, **kwargs)``, as if `Cell.recompute` had been called. `block` is a Cell or a method of one."""
+    _checks.only("recompute", "context_fn", context_fn, None)
+    cell = getattr(block, "__self__", block)
+    if not hasattr(cell, "parameters_and_names"):  # Its writes to Parameters could not be kept from happening twice.
+        _messages.warn_once("recompute() saves no memory for a plain function. Give it a Cell, or a method of one.")
+    elif _tracing.state.differentiating and torch.is_grad_enabled():
+        return call(cell, block, *args, **kwargs)
+    return block(*args, **kwargs)
 
 
 def call(cell: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -213,6 +213,7 @@ def _commands(page):
     page.run(cellnet=cellnet, model=_model(nn.Dense(4, 3)), train_set=_dataset())
     assert "TrainOneStepCell: 2 call(s)" in str(page["report"])
     assert json.loads(Path("trace.json").read_text())
+    assert "TrainOneStepCell: 2 call(s)" in Path("data/profiler/rank_0.txt").read_text()
 
 
 @script("data.md")
@@ -283,7 +284,7 @@ def _snapshots(page):
 def _training(page):
     net = nn.Dense(4, 3)
     data = dict.fromkeys(("train_set", "valid_set", "test_set"), _dataset())
-    page.run(nn=nn, net=net, optimizer=nn.Adam(net.trainable_params(), 0.05), **data)
+    page.run(cellnet=cellnet, ops=cellnet.ops, nn=nn, net=net, optimizer=nn.Adam(net.trainable_params(), 0.05), **data)
     log = json.loads(Path("result/log").read_text())
     assert log[-1]["main/loss"] < log[0]["main/loss"] / 2
     assert list(Path("result").glob("net-*.ckpt"))

@@ -36,7 +36,8 @@ _TORCH_LAYERS = ("nn modules", "nn utils", "optim", "distributions", "ao")
 # The rest of cellnet is guarded, so a file that is new or has moved can cost time, but cannot make a trace stale.
 _OWN_MACHINERY = (
     "__init__.py", "_checks.py", "_imports.py", "_messages.py", "_torch_private.py", "_compat/old_spellings.py",
-    "_compat/hints.py", "_compat/row_gradient.py", "_job/", "common/", "compiler/", "communication/_",
+    "_compat/hints.py", "_compat/paths.py", "_compat/refused.py", "_compat/row_gradient.py", "_job/", "common/",
+    "compiler/", "communication/_",
 )  # fmt: skip
 # The first prefix that fits decides.
 _PREFIXES = (

@@ -2,7 +2,8 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -55,6 +56,7 @@ class Recorder:
         ways = self.calls.setdefault(cache, {})
         likely = ways.get(cache.last_program)
         is_profiled = likely is not None and likely.count == _PROFILED_CALL - 1 and not likely.first.kernels
+        is_profiled &= not is_profiling
         kernels: list[Span] = []
         self._kernels = kernels
         start = time.perf_counter_ns()
@@ -73,8 +75,20 @@ class Recorder:
         return result
 
 
+@contextmanager
+def torch_profile() -> Iterator[Any]:
+    """torch's profiler, of which only one can run at a time."""
+    global is_profiling
+    is_profiling = True
+    try:
+        with torch.profiler.profile() as profile:
+            yield profile
+    finally:
+        is_profiling = False
+
+
 def _profiled(run: Callable[[], Any], kernels: list[Span]) -> Any:
-    with torch.profiler.profile() as profile:
+    with torch_profile() as profile:
         start = time.perf_counter_ns()
         result = run()
     events = list(profile.events() or ())
@@ -86,3 +100,4 @@ def _profiled(run: Callable[[], Any], kernels: list[Span]) -> Any:
 
 
 recorder: Recorder | None = None
+is_profiling = False

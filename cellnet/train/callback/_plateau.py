@@ -1,12 +1,13 @@
-"""Lowers the learning rate when training stalls."""
+"""Callbacks that change the learning rate."""
 
 import math
 import statistics
+from collections.abc import Callable
 from typing import Any
 
 from cellnet import _checks
 from cellnet.common import Parameter, ParameterTuple
-from cellnet.train._callback_protocol import RunContext
+from cellnet.train._callback_protocol import Callback, RunContext
 from cellnet.train._rank_group import RankGroup
 from cellnet.train.callback._monitored_value import Watcher
 from cellnet.train.callback._run_info import say
@@ -47,7 +48,7 @@ class ReduceLROnPlateau(Watcher):
         self.wait, self.cooldown_counter, self.best = 0, 0, -self._sign * math.inf
 
     def on_train_begin(self, run_context: RunContext) -> None:
-        _rates(run_context.original_args())
+        _rates(self, run_context.original_args())
         self.wait, self.cooldown_counter, self.best = 0, 0, -self._sign * math.inf
 
     def on_train_epoch_end(self, run_context: RunContext) -> None:
@@ -67,7 +68,7 @@ class ReduceLROnPlateau(Watcher):
                 self.wait, self.cooldown_counter = 0, self.cooldown
 
     def _reduce(self, params: Any) -> None:
-        for rate in _rates(params):
+        for rate in _rates(self, params):
             if rate > self.min_lr:
                 rate.set_data((rate * self.factor).clip(self.min_lr, None))
                 if self.verbose:
@@ -75,7 +76,22 @@ class ReduceLROnPlateau(Watcher):
                     say(f"Epoch {epoch:05d}: ReduceLROnPlateau reducing learning rate to {rate.item():g}.")
 
 
-def _rates(params: Any) -> list[Parameter]:
+class LearningRateScheduler(Callback):
+    """After each step, sets the learning rate to ``learning_rate_function(rate, step)``. Steps count from 1."""
+
+    def __init__(self, learning_rate_function: Callable[[float, int], float]) -> None:
+        if not callable(learning_rate_function):
+            raise TypeError(f"LearningRateScheduler takes a function, but got {learning_rate_function!r}.")
+        self.learning_rate_function = learning_rate_function
+
+    def step_end(self, run_context: RunContext) -> None:
+        params = run_context.original_args()
+        for rate in _rates(self, params) if params.get("mode", "train") == "train" else ():
+            now = float(str(rate.asnumpy().reshape(())))  # 0.1, and not float32's 0.10000000149.
+            rate.set_data(float(self.learning_rate_function(now, params.cur_step_num)))
+
+
+def _rates(callback: Callback, params: Any) -> list[Parameter]:
     """The optimizer's rates, each once: the weights of a group share one."""
     optimizer = params.get("optimizer")
     if optimizer is None:
@@ -83,6 +99,6 @@ def _rates(params: Any) -> list[Parameter]:
     held = getattr(optimizer, "learning_rate", None)
     if not isinstance(held, Parameter | ParameterTuple):
         raise ValueError(
-            "ReduceLROnPlateau needs an optimizer whose learning rate is a number, not a list or schedule."
+            f"{type(callback).__name__} needs an optimizer whose learning rate is a number, not a list or schedule."
         )
     return [held] if isinstance(held, Parameter) else list({id(rate): rate for rate in held}.values())
