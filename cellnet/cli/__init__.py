@@ -83,6 +83,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     train.add_argument("--device", choices=("cpu", "gpu"), help="default: gpu if there is one for each rank")
 
+    check = command("check", "Read a project without running it, and list the MindSpore names that cellnet lacks.")
+    check.add_argument("path", type=Path, metavar="PATH", help="a folder, a .py file or a notebook")
+
     command("doctor", "Check torch, the compiler, MPI and GPUs, and say how to fix what is missing.")
     return parser
 
