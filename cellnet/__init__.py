@@ -5,6 +5,7 @@ Names are loaded on first use, so that the command line starts without importing
 
 import importlib
 import sys
+from importlib.machinery import PathFinder
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
@@ -28,6 +29,8 @@ sys.meta_path.append(_imports.OtherPaths())
 def __getattr__(name: str) -> Any:
     if name in _ROOMS:
         return _load(name)
+    if name.startswith("_") and not name.startswith("__") and PathFinder.find_spec(name, __path__):
+        raise AttributeError(name)  # ``from cellnet import _checks`` then imports it, with no need of the tables below.
     if name == "__all__" or not name.startswith("_"):
         api = _load("_api")
         if name == "bool":  # It is not in ``__all__``, where a star import would hide Python's.

@@ -6,7 +6,6 @@ what it offers loads on first use. None of this is in an ``__all__``.
 
 import functools
 import importlib.machinery
-import pkgutil
 import sys
 from typing import Any
 
@@ -19,6 +18,8 @@ _ALIASES = {
     "_c_expression.Tensor": "common:Tensor",
     "_c_expression._framework_profiler_step_end": "_compat.hints:ignore",
     "_c_expression._framework_profiler_step_start": "_compat.hints:ignore",
+    "_checkparam.Rel": "_compat.checkparam",  # In MindSpore 1.x, two classes held that module's names.
+    "_checkparam.Validator": "_compat.checkparam",
     "_extends.cell_attr_register": "_compat.hints:lazy_inline",
     "_no_grad": "_compat.internals:no_grad",
     "common.JitConfig": "_compat.hints:JitConfig",
@@ -77,6 +78,7 @@ _BORROWS = {
 _FILES = {
     "boost": "boost_cell_wrapper grad_accumulation",
     "nn.layer": "channel_shuffle combined dense image math padding",
+    "nn.metrics": "metric",
     "nn.optim": "adadelta lazyadam",
     "ops.composite": "base math_ops",
     "ops.function": "debug_func image_func linalg_func other_func parameter_func",
@@ -100,7 +102,9 @@ def find(module: str, name: str) -> Any:
     if name == "__all__" and is_made:
         return [name for home in _homes(owner) for name in home.__all__] or None
     if path in _ALIASES:
-        return pkgutil.resolve_name(f"cellnet.{_ALIASES[path]}")
+        place, _, member = _ALIASES[path].partition(":")
+        home = importlib.import_module(f"cellnet.{place}")
+        return getattr(home, member) if member else home
     if path in _modules() or (name[0] != "_" and _has_file(module, name)):
         return importlib.import_module(f"{module}.{name}")
     if name[0] != "_" or (is_made and name[1:2] != "_"):

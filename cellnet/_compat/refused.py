@@ -43,7 +43,8 @@ TOPICS = (
         nn.PipelineGradReducer parallel.Layout parallel.auto_parallel.* parallel.build_searched_strategy
         parallel.load_distributed_checkpoint parallel.merge_sliced_parameter parallel.nn.* parallel.shard
         train.build_searched_strategy train.load_distributed_checkpoint train.merge_sliced_parameter
-        train.node_strategy_pb2.* train.serialization._get_merged_param_data""",
+        train.node_strategy_pb2.* sync_pipeline_shared_parameters
+        parallel.sync_pipeline_shared_parameters train.serialization._get_merged_param_data""",
     ),
     Topic(
         "the THOR optimizer",
@@ -74,7 +75,8 @@ TOPICS = (
     Topic(
         "distributions other than Normal and Uniform",
         "Write the formula with ops, or use torch.distributions in a torch module.",
-        """nn.probability.bijector.* nn.probability.distribution.Bernoulli nn.probability.distribution.Beta
+        """nn.probability.bijector.* nn.probability.bnn_layers.*
+        nn.probability.distribution.Bernoulli nn.probability.distribution.Beta
         nn.probability.distribution.Categorical nn.probability.distribution.Cauchy
         nn.probability.distribution.Exponential nn.probability.distribution.Gamma nn.probability.distribution.Geometric
         nn.probability.distribution.Gumbel nn.probability.distribution.HalfNormal nn.probability.distribution.Laplace

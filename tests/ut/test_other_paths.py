@@ -107,8 +107,8 @@ def test_under_its_name_mindspore_has_its_version_and_its_paths_load_no_torch():
         "from mindspore import _checkparam\n"
         "from mindspore._checkparam import check_bool\n"
         "print(mindspore.__version__, mindspore.version.__version__, check_bool is _checkparam.check_bool)\n"
-        "print('torch' in sys.modules)\n"
+        "import importlib.metadata; print(importlib.metadata.version('mindspore'), 'torch' in sys.modules)\n"
         "cellnet.cli.main(['--version'])"
     )
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
-    assert printed.split() == ["2.10.0", "2.10.0", "True", "False", "cellnet", cellnet._own_version]
+    assert printed.split() == ["2.10.0", "2.10.0", "True", "2.10.0", "False", "cellnet", cellnet._own_version]
