@@ -1,10 +1,10 @@
-"""The time loop of LSTM and GRU.
+"""The time loop of LSTM, GRU and plain RNN.
 
 In a graph the loop is one opaque operation, and its backward pass another. Unrolled, a long sequence would take many
 minutes to compile, and torch's own LSTM operation cannot be traced together with its gradient.
 
-A state is ``[h, c]`` for an LSTM and ``[h]`` for a GRU. The gates are in the order input, forget, cell, output for the
-one, and reset, update, new for the other.
+A state is ``[h, c]`` for an LSTM and otherwise ``[h]``. The gates are in the order input, forget, cell, output for an
+LSTM, and reset, update, new for a GRU.
 """
 
 from collections.abc import Sequence
@@ -26,11 +26,14 @@ class Weights(NamedTuple):
     hidden: torch.Tensor
     input_bias: torch.Tensor | None = None
     hidden_bias: torch.Tensor | None = None
+    #: ``"tanh"`` or ``"relu"`` for a plain RNN.
+    activation: str = ""
 
 
 def step(x: torch.Tensor, state: State, weights: Weights) -> list[torch.Tensor]:
     """The state after the input `x`."""
-    return _advance(F.linear(x, weights.input, weights.input_bias), state, weights.hidden, weights.hidden_bias)
+    inputs = F.linear(x, weights.input, weights.input_bias)
+    return _advance(inputs, state, weights.hidden, weights.hidden_bias, weights.activation)
 
 
 def run(
@@ -70,15 +73,17 @@ def run(
             own, state = weights[index], [part[index] for part in states]
             inputs = F.linear(x if index == first else flipped(x), own.input, own.input_bias)
             loop: Any = _OpaqueLoop.apply if _tracing.state.tracing else _loop
-            histories = loop(inputs, own.hidden, own.hidden_bias, *state)
+            histories = loop(inputs, own.hidden, own.hidden_bias, own.activation, *state)
             outputs.append(histories[0][1:] if index == first else flipped(histories[0][1:]))
             finals.append([final(history) for history in histories])
         x = masked(torch.cat(outputs, 2))
     return x, [torch.stack(parts) for parts in zip(*finals, strict=True)]
 
 
-def _advance(inputs: torch.Tensor, state: State, weight: torch.Tensor, bias: torch.Tensor | None) -> list[torch.Tensor]:
+def _advance(inputs: torch.Tensor, state: State, weight: torch.Tensor, bias: Any, activation: str) -> list[Any]:
     hidden = F.linear(state[0], weight, bias)
+    if activation:
+        return [getattr(torch, activation)(inputs + hidden)]
     # A trace has its own fusion, and the fused cells have no rule for jvp.
     if hidden.is_cuda and hidden.ndim == 2 and not (_tracing.state.tracing or _torch_private.is_transforming()):
         return _torch_private.fused_cell(inputs, hidden, state)
@@ -101,11 +106,11 @@ def _gru_gates(inputs: torch.Tensor, hidden: torch.Tensor) -> State:
     return reset, keep, (inputs[..., split:] + reset * hidden[..., split:]).tanh()
 
 
-def _loop(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, *state: torch.Tensor) -> State:
+def _loop(inputs: torch.Tensor, weight: torch.Tensor, bias: Any, activation: str, *state: torch.Tensor) -> State:
     """The history of each part of the state, of shape (time + 1, batch, hidden). It begins with `state`."""
     states: list[State] = [state]
     for row in inputs.unbind():
-        states.append(_advance(row, states[-1], weight, bias))
+        states.append(_advance(row, states[-1], weight, bias, activation))
     return [torch.stack(parts) for parts in zip(*states, strict=True)]
 
 
@@ -133,8 +138,9 @@ class _OpaqueLoop(torch.autograd.Function):
     """`_loop` as a single operation."""
 
     @staticmethod
-    def forward(ctx: Any, inputs: torch.Tensor, weight: torch.Tensor, bias: Any, *state: torch.Tensor) -> State:
-        histories = torch.ops.cellnet.recurrence(inputs, weight, bias, state)
+    def forward(ctx: Any, inputs: torch.Tensor, weight: torch.Tensor, bias: Any, activation: str, *state: Any) -> State:
+        histories = torch.ops.cellnet.recurrence(inputs, weight, bias, activation, state)
+        ctx.activation = activation
         ctx.save_for_backward(inputs, weight, bias, *histories)
         return tuple(histories)
 
@@ -146,12 +152,15 @@ class _OpaqueLoop(torch.autograd.Function):
         (a GRU's h) by the present one with the gates held fixed, and that of an LSTM's h by its c.
         """
         if torch.is_grad_enabled():
-            _tracing.refuse("takes a second derivative through an LSTM or a GRU")
+            _tracing.refuse("takes a second derivative through an LSTM, a GRU or an RNN")
         inputs, weight, bias, *histories = ctx.saved_tensors
         before = histories[0][:-1]
-        hidden = F.linear(before, weight, bias)
-        if len(histories) == 2:
-            write, forget, new, read = _lstm_gates(inputs, hidden)
+        if ctx.activation:
+            after = histories[0][1:]
+            slopes = [1 - after * after if ctx.activation == "tanh" else (after > 0).to(after.dtype)]
+            carries = [torch.zeros_like(after)]
+        elif len(histories) == 2:
+            write, forget, new, read = _lstm_gates(inputs, F.linear(before, weight, bias))
             squashed = histories[1][1:].tanh()
             slopes = [
                 new * write * (1 - write),
@@ -161,6 +170,7 @@ class _OpaqueLoop(torch.autograd.Function):
             ]
             carries = [forget, read * (1 - squashed * squashed)]
         else:
+            hidden = F.linear(before, weight, bias)
             reset, keep, new = _gru_gates(inputs, hidden)
             by_new = (1 - keep) * (1 - new * new)
             slopes = [
@@ -173,22 +183,23 @@ class _OpaqueLoop(torch.autograd.Function):
         totals = torch.ops.cellnet.recurrence_backward(gradients, stacked, carries, weight)
         h, c = totals[0][1:], totals[-1][1:]
         of_inputs = of_hidden = _gate_gradients(h, c, stacked)
-        if len(histories) == 1:  # The reset gate scales the new gate's hidden term, but not its input term.
+        if len(slopes) == 3:  # A GRU's reset gate scales the new gate's hidden term, but not its input term.
             of_inputs = _gate_gradients(h, c, torch.stack([*slopes[:2], by_new], 2))
         of_weight = of_hidden.flatten(0, 1).T @ before.flatten(0, 1)
-        return of_inputs, of_weight, None if bias is None else of_hidden.sum((0, 1)), *(total[0] for total in totals)
+        of_bias = None if bias is None else of_hidden.sum((0, 1))
+        return of_inputs, of_weight, of_bias, None, *(total[0] for total in totals)
 
 
 _imports.introduce(__name__)
 _library = torch.library.Library("cellnet", "FRAGMENT")
-_library.define("recurrence(Tensor inputs, Tensor weight, Tensor? bias, Tensor[] state) -> Tensor[]")
+_library.define("recurrence(Tensor inputs, Tensor weight, Tensor? bias, str activation, Tensor[] state) -> Tensor[]")
 _library.define("recurrence_backward(Tensor[] gradients, Tensor slopes, Tensor[] carries, Tensor weight) -> Tensor[]")
-_library.impl("recurrence", lambda x, weight, bias, state: _loop(x, weight, bias, *state), "CompositeExplicitAutograd")
+_library.impl("recurrence", lambda *args: _loop(*args[:-1], *args[-1]), "CompositeExplicitAutograd")
 _library.impl("recurrence_backward", _loop_backward, "CompositeExplicitAutograd")
 
 
 @torch.library.register_fake("cellnet::recurrence", lib=_library)
-def _like_histories(inputs: torch.Tensor, weight: torch.Tensor, bias: Any, state: State) -> State:
+def _like_histories(inputs: torch.Tensor, weight: torch.Tensor, bias: Any, activation: str, state: State) -> State:
     return [part.new_empty(inputs.shape[0] + 1, *part.shape) for part in state]
 
 

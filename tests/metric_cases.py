@@ -49,6 +49,24 @@ def cases(samples=41, seed=0):
             (x[:, :1] / 2, sets[:, 0]),
             sk.confusion_matrix(sets[:, 0], x[:, 0] / 2 >= 0.7, labels=[0, 1]),
         ),
+        "true positives by threshold": Case(
+            lambda: train.ROC()[1],
+            (x[:, 0].round(1), sets[:, 0]),
+            sk.roc_curve(sets[:, 0], x[:, 0].round(1), drop_intermediate=False)[1],
+        ),
+        "false positives of one class": Case(
+            lambda: train.ROC(3)[0][2],
+            (x, labels % 3),
+            sk.roc_curve(labels % 3 == 2, x[:, 2], drop_intermediate=False)[0],
+        ),
+        "pooled f1": Case(
+            lambda: train.ConfusionMatrixMetric(False, "f1 score")[0],
+            (sets, true_sets),
+            sk.f1_score(true_sets[:, 1:], sets[:, 1:], average="micro"),
+        ),
+        "accuracy by sample": Case(
+            lambda: train.ConfusionMatrixMetric(True, "acc", True), (sets, true_sets), np.mean(sets == true_sets)
+        ),
         "mae": Case(train.MAE, (x[:, :1], y[:, 0]), sk.mean_absolute_error(y[:, 0], x[:, 0])),
         "mse": Case(train.MSE, (x[:, 0], y[:, 0]), sk.mean_squared_error(y[:, 0], x[:, 0])),
         "mse of three outputs": Case(train.MSE, (x, y), sk.mean_squared_error(y, x, multioutput="raw_values").sum()),

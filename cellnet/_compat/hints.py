@@ -39,3 +39,8 @@ def mutable(input_data: T, dynamic_len: bool = False) -> T:
 def no_init_parameters() -> AbstractContextManager[None]:
     """A block that changes nothing: Parameters get their values when they are built."""
     return nullcontext()
+
+
+def opt_init_args_register(fn: T) -> T:
+    """A decorator that leaves an optimizer's ``__init__`` as it is. MindSpore's boost mode needs it."""
+    return fn

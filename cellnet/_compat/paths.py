@@ -77,9 +77,9 @@ _BORROWS = {
 #: MindSpore's modules within a package, where cellnet divides the same names into other files.
 _FILES = {
     "boost": "boost_cell_wrapper grad_accumulation",
-    "nn.layer": "channel_shuffle combined dense image math padding",
+    "nn.layer": "channel_shuffle dense",
     "nn.metrics": "metric",
-    "nn.optim": "adadelta lazyadam",
+    "nn.optim": "lazyadam",
     "ops.composite": "base math_ops",
     "ops.function": "debug_func image_func linalg_func other_func parameter_func",
     "ops.operations": "control_ops image_ops inner_ops linalg_ops random_ops",

@@ -36,16 +36,22 @@ def scores_and_labels(owner: str, scores: np.ndarray, labels: np.ndarray) -> tup
     return _rows(scores), class_ids(owner, "the labels", labels, classes)
 
 
-def label_sets(owner: str, predicted: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Two arrays (N, C, ...) of zeros and ones, as rows of C booleans."""
+def zeros_and_ones(owner: str, predicted: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Two arrays (N, C, ...) of zeros and ones, as booleans."""
     if predicted.ndim < 2 or predicted.shape != labels.shape:
         raise ValueError(
-            f"{owner} with eval_type='multilabel' takes predictions and labels of one shape (N, classes, ...), "
+            f"{owner} takes predictions and labels of one shape (N, classes, ...), "
             f"but got shapes {predicted.shape} and {labels.shape}."
         )
     if not (np.isin(predicted, (0, 1)).all() and np.isin(labels, (0, 1)).all()):
-        raise ValueError(f"{owner} with eval_type='multilabel' takes zeros and ones. Apply a threshold to the scores.")
-    return _rows(predicted) == 1, _rows(labels) == 1
+        raise ValueError(f"{owner} takes zeros and ones. Apply a threshold to the scores.")
+    return predicted == 1, labels == 1
+
+
+def label_sets(owner: str, predicted: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`zeros_and_ones` as rows of C."""
+    predicted, labels = zeros_and_ones(f"{owner} with eval_type='multilabel'", predicted, labels)
+    return _rows(predicted), _rows(labels)
 
 
 def _rows(array: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from cellnet import _messages
-from cellnet._metrics import classification, error
+from cellnet._metrics import classification, error, rates
 from cellnet._metrics.metric import Metric
 
 _BY_NAME: dict[str, type[Metric]] = {
@@ -11,11 +11,13 @@ _BY_NAME: dict[str, type[Metric]] = {
     "acc": classification.Accuracy,
     "accuracy": classification.Accuracy,
     "confusion_matrix": classification.ConfusionMatrix,
+    "confusion_matrix_metric": rates.ConfusionMatrixMetric,
     "loss": error.Loss,
     "mae": error.MAE,
     "mse": error.MSE,
     "precision": classification.Precision,
     "recall": classification.Recall,
+    "roc": rates.ROC,
     "top_1_accuracy": classification.Top1CategoricalAccuracy,
     "top_5_accuracy": classification.Top5CategoricalAccuracy,
     "topk": classification.TopKCategoricalAccuracy,

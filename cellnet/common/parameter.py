@@ -41,6 +41,8 @@ class Parameter(Tensor):
     _cellnet_has_keys = False
     #: It is optimizer state of which this rank has only a part.
     _cellnet_sharded = False
+    #: How often it got another shape or dtype, and so other memory, which a graph must notice.
+    _cellnet_moves = 0
     parallel_optimizer = True
 
     def __init__(

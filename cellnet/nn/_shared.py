@@ -1,6 +1,7 @@
 """All that other packages use of nn, apart from its public names."""
 
 from cellnet.nn._buckets import in_buckets
+from cellnet.nn._other_names import mindspore_names
 from cellnet.nn._recompute import recompute
 from cellnet.nn._sharded_state import whole
 from cellnet.nn._spread import Spread, chains_in

@@ -13,6 +13,7 @@ from cellnet.common._hooks import Hook, HookHandle
 from cellnet.common._tree import arrays_to_tensors, leaves
 from cellnet.compiler._shared import CACHES, Caches, cache_for, locate, runs_a_cell
 from cellnet.nn import _bprop, _hooked, _precision, _recompute
+from cellnet.nn._state_dict import StateDict
 
 __all__ = ["Cell"]
 
@@ -34,7 +35,7 @@ class _Lacking:
         raise AttributeError(f"cellnet lacks Cell.{self._name}. {self._advice}")
 
 
-class Cell:
+class Cell(StateDict):
     """The base of all networks. A subclass assigns its Parameters and Cells in ``__init__`` and defines `construct`.
 
     In graph mode the outermost call runs as one compiled graph. A ``torch.nn.Module`` that is assigned to an attribute
@@ -53,12 +54,12 @@ class Cell:
     _cellnet_dtype: Type | None = None
     _cellnet_recomputed = False
     _cellnet_hooks: tuple[Hook, ...] = ()
+    _cellnet_inputs: tuple[Any, ...] | None = None
     #: What to hold in place of an assigned value. `_torch_module` sets it, as its stand-ins are Cells themselves.
     _cellnet_adapt: ClassVar[Callable[[Any], Any]]
 
-    state_dict = _Lacking("Use parameters_dict().")
-    load_state_dict = _Lacking("Use load_param_into_net(cell, values).")
-    register_buffer = _Lacking("Assign a Parameter with requires_grad=False.")
+    #: Programs set and read it. MindSpore keeps its compiled graphs apart by it.
+    phase = "train"
     shard = _Lacking("It trains with data parallelism.")
 
     def __init__(self, auto_prefix: bool = True, flags: dict[str, Any] | None = None) -> None:
@@ -314,7 +315,12 @@ class Cell:
             _config.settings.mode = outer
 
     def set_inputs(self, *inputs: Any, **kwargs: Any) -> None:
-        """Do nothing: each shape gets a graph of its own."""
+        """Keep `inputs` for `get_inputs`, and no more: each shape gets a graph of its own."""
+        self._cellnet_inputs = (*inputs, *kwargs.values())
+
+    def get_inputs(self) -> tuple[Any, ...] | None:
+        """What `set_inputs` was given, or None."""
+        return self._cellnet_inputs
 
     def set_jit_config(self, jit_config: Any) -> None:
         """Do nothing: there is one level of optimization."""
@@ -336,16 +342,17 @@ class Cell:
         """Each Parameter once, with its attribute path. Without `expand`, only this Cell's own."""
         seen: set[int] = set()
         for path, cell in self.cells_and_names(name_prefix=name_prefix) if expand else [(name_prefix, self)]:
-            for attribute, held in cell._params.items():
-                members = (
-                    [(attribute, held)]
-                    if isinstance(held, Parameter)
-                    else zip(cell._member_names[attribute], held, strict=True)
-                )
-                for name, parameter in members:
-                    if id(parameter) not in seen:
-                        seen.add(id(parameter))
-                        yield _join(path, name), parameter
+            for name, parameter in cell._cellnet_own_parameters():
+                if id(parameter) not in seen:
+                    seen.add(id(parameter))
+                    yield _join(path, name), parameter
+
+    def _cellnet_own_parameters(self) -> Iterator[tuple[str, Parameter]]:
+        for attribute, held in self._params.items():
+            if isinstance(held, Parameter):
+                yield attribute, held
+            else:
+                yield from zip(self._member_names[attribute], held, strict=True)
 
     def get_parameters(self, expand: bool = True) -> Iterator[Parameter]:
         """Each Parameter once, in the order of assignment, a Cell's own before its children's."""

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from cellnet import _config
+from cellnet import _config, _messages
 from cellnet.common import Parameter, Tensor, _tracing
 from cellnet.common._wrapping import unwrap, wrap
 
 # ``moments.fc.weight`` is not ``fc.weight`` under a prefix.
 _OPTIMIZER_SLOTS = frozenset({
-    "accum", "adam_m", "adam_v", "ax_", "lamb_m", "lamb_v", "mean_grad", "mean_square", "moment", "moment1", "moment2",
-    "moments", "prev", "stat", "step_size", "vhat",
+    "accum", "accum_update", "adam_m", "adam_v", "ax_", "lamb_m", "lamb_v", "mean_grad", "mean_square", "moment",
+    "moment1", "moment2", "moments", "prev", "stat", "step_size", "vhat",
 })  # fmt: skip
 
 
@@ -58,20 +58,43 @@ def unmoved(value: Any) -> Any:
     return value._host if isinstance(value, _OnHost) else value
 
 
-def match(parameters: list[Parameter], keys: Collection[str], strict: bool, source: str) -> dict[str, str]:
-    """The key that each Parameter's name stands under, if any."""
+def match(
+    parameters: list[Parameter], keys: Collection[str], strict: bool, source: str, renamings: list[dict[str, str]]
+) -> dict[str, str]:
+    """The key that each Parameter's name stands under, if any.
+
+    One of `renamings` is applied, to all Parameters, if it finds as many and explains a key that is otherwise unused.
+    """
     names = Counter(parameter.name for parameter in parameters)
-    found = {name: name for name in names if name in keys}
-    if not strict and not any(parameter.requires_grad and parameter.name in found for parameter in parameters):
-        missing = names.keys() - found.keys()
-        prefix = _prefix(missing, [key for key in keys if key not in found], source)
-        found |= {name: prefix + name for name in missing if prefix + name in keys}
+    found = _keys(parameters, {}, keys, strict, source)
+    for renaming in renamings:
+        other = _keys(parameters, renaming, keys, strict or len(found) == len(names), source)
+        if len(other) >= len(found) and set(other.values()) - set(found.values()):
+            found = other
+        elif len(other) == len(found) and other != found:
+            name = next(name for name in other if other[name] != found.get(name))
+            _messages.warn(
+                f"{source} fits this network both by cellnet's names, which are used, and by MindSpore's. If MindSpore "
+                f"wrote it, rename its keys first: {other[name]!r} is {name!r} here."
+            )
     for name in found:
         if names[name] > 1:
             raise ValueError(
                 f"The network has {names[name]} Parameters named {name!r}, so it is not clear which one {source} "
                 "holds. Name them apart with update_parameters_name."
             )
+    return found
+
+
+def _keys(
+    parameters: list[Parameter], renaming: dict[str, str], keys: Collection[str], strict: bool, source: str
+) -> dict[str, str]:
+    wanted = {p.name: renaming.get(p.name, p.name) for p in parameters if renaming.get(p.name) != ""}
+    found = {name: key for name, key in wanted.items() if key in keys}
+    if not strict and not any(parameter.requires_grad and parameter.name in found for parameter in parameters):
+        missing, used = {name: key for name, key in wanted.items() if name not in found}, set(found.values())
+        prefix = _prefix(set(missing.values()), [key for key in keys if key not in used], source)
+        found |= {name: prefix + key for name, key in missing.items() if prefix + key in keys}
     return found
 
 

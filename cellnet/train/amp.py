@@ -17,12 +17,13 @@ _OPTIONS = ("cast_model_type", "keep_batchnorm_fp32", "loss_scale_manager")
 
 def get_white_list() -> list[type]:
     """The Cells that level O1 runs in half precision."""
-    return [nn.Conv1d, nn.Conv2d, nn.Conv2dTranspose, nn.Dense, nn.LSTMCell, nn.GRUCell]
+    convolutions = nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.Conv1dTranspose, nn.Conv2dTranspose, nn.Conv3dTranspose
+    return [*convolutions, nn.Dense, nn.LSTMCell, nn.RNNCell, nn.GRUCell]
 
 
 def get_black_list() -> list[type]:
     """The Cells that level O2 keeps in float32."""
-    return [_BatchNorm, nn.LayerNorm]
+    return [_BatchNorm, nn.BatchNorm3d, nn.LayerNorm]
 
 
 def auto_mixed_precision(network: nn.Cell, amp_level: str = "O0", dtype: Type = float16) -> nn.Cell:

@@ -16,7 +16,7 @@ from cellnet.common import Parameter, Tensor, _tracing
 from cellnet.common._wrapping import unwrap
 from cellnet.common.dtype import pytype_to_dtype
 from cellnet.communication import _world
-from cellnet.nn._shared import whole
+from cellnet.nn._shared import mindspore_names, whole
 from cellnet.nn.cell import Cell
 from cellnet.train import _parameter_loading
 
@@ -155,7 +155,7 @@ def _load_into(
         raise TypeError(f"A checkpoint is loaded into a Cell, but net is a {type(net).__name__}.")
     _checks.flag("Loading a checkpoint", "strict_load", strict)
     parameters = list(net.get_parameters())
-    keys = _parameter_loading.match(parameters, values, strict, source)
+    keys = _parameter_loading.match(parameters, values, strict, source, mindspore_names(net))
     used = set(keys.values())
     missing, unused = [p.name for p in parameters if p.name not in keys], [key for key in values if key not in used]
     if missing and not keys and must_match:

@@ -1,9 +1,10 @@
-"""AdaFactor, AdaMax, ASGD, FTRL and Rprop."""
+"""Adadelta, AdaFactor, AdaMax, ASGD, FTRL and Rprop."""
 
 from tests.conformance.cases_optimizers import _grouped, _train, _weights
 from tests.conformance.harness import randn
 
 VARIANTS = {
+    "Adadelta": {"learning_rate": 0.5, "rho": 0.7, "epsilon": 0.01, "loss_scale": 4.0},
     "AdaMax": {"beta2": 0.5, "eps": 0.01, "loss_scale": 4.0},
     "ASGD": {"lambd": 0.1, "alpha": 0.5, "t0": 0.0},
     "Rprop": {"etas": (0.4, 1.5), "step_sizes": (0.05, 0.2)},

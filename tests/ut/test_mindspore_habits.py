@@ -48,8 +48,8 @@ def test_without_set_seed_the_weights_follow_numpys_seed(monkeypatch):
 
 
 def test_a_lacking_method_of_cell_names_its_replacement_and_a_subclass_may_use_the_name():
-    with pytest.raises(AttributeError, match=r"cellnet lacks Cell\.register_buffer.*requires_grad=False"):
-        nn.ReLU().register_buffer("mask", Tensor(1.0))
+    with pytest.raises(AttributeError, match=r"cellnet lacks Cell\.shard.*data parallelism"):
+        nn.ReLU().shard(((1, 1),))
     cell = nn.Cell()
     assert not hasattr(cell, "shard")
     cell.shard = 3

@@ -24,6 +24,7 @@ OPTIMIZERS = {
     "RMSProp": nn.RMSProp,
     "Adagrad": nn.Adagrad,
     "AdaFactor": functools.partial(nn.AdaFactor, relative_step=False, scale_parameter=False),
+    "Adadelta": functools.partial(nn.Adadelta, epsilon=0.1),
     "AdaMax": nn.AdaMax,
     "ASGD": nn.ASGD,
     "Rprop": nn.Rprop,

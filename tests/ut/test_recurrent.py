@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import cellnet
 from cellnet import Tensor, _torch_private, nn
 
-KINDS = ["LSTM", "GRU"]
+KINDS = ["LSTM", "GRU", "RNN"]
 
 
 def normal(*shape):

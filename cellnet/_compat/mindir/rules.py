@@ -16,7 +16,7 @@ aten, prims = torch.ops.aten, torch.ops.prims
 
 #: A rule gets all of the operator's arguments. With NotImplemented it leaves the call as it is.
 RULES: dict[Any, Callable[..., Any]] = {
-    torch.ops.cellnet.recurrence.default: lambda x, weight, bias, state: _recurrence._loop(x, weight, bias, *state),
+    torch.ops.cellnet.recurrence.default: lambda *args: _recurrence._loop(*args[:-1], *args[-1]),
     torch.ops.cellnet.in_range.default: lambda values, *_: values.long(),
     prims.convert_element_type.default: lambda x, dtype: x.to(dtype, copy=True),
     prims.div.default: torch.div,

@@ -286,6 +286,7 @@ class ReadSet:
     def _visit(self, value: Any, label: str) -> None:
         if isinstance(value, Parameter):
             self.slot(f"{label}.requires_grad", value, "requires_grad", getattr)
+            self.slot(f"the number of times that {label} got new memory", value, "_cellnet_moves", getattr)
             if not value.requires_grad:  # Sharding gives an optimizer's state other memory.
                 self.slot(f"the sharding of {label}", value, "_cellnet_sharded", getattr)
         elif isinstance(value, Tensor):

@@ -5,10 +5,14 @@ from typing import TYPE_CHECKING
 from cellnet import _imports, _messages
 from cellnet.nn.layer.activation import *  # noqa: F403
 from cellnet.nn.layer.basic import *  # noqa: F403
+from cellnet.nn.layer.combined import *  # noqa: F403
 from cellnet.nn.layer.container import *  # noqa: F403
 from cellnet.nn.layer.conv import *  # noqa: F403
 from cellnet.nn.layer.embedding import *  # noqa: F403
+from cellnet.nn.layer.image import *  # noqa: F403
+from cellnet.nn.layer.math import *  # noqa: F403
 from cellnet.nn.layer.normalization import *  # noqa: F403
+from cellnet.nn.layer.padding import *  # noqa: F403
 from cellnet.nn.layer.pooling import *  # noqa: F403
 from cellnet.nn.layer.rnn_cells import *  # noqa: F403
 from cellnet.nn.layer.rnns import *  # noqa: F403

@@ -11,8 +11,8 @@ from cellnet.nn.cell import Cell
 from cellnet.nn.layer import _weights
 
 __all__ = [
-    "ELU", "GELU", "HSigmoid", "HSwish", "LeakyReLU", "LogSoftmax", "Mish", "PReLU", "ReLU", "ReLU6", "SiLU", "Sigmoid",
-    "Softmax", "Tanh", "get_activation",
+    "ELU", "GELU", "FastGelu", "HSigmoid", "HSwish", "LeakyReLU", "LogSigmoid", "LogSoftmax", "Mish", "PReLU", "ReLU",
+    "ReLU6", "SiLU", "Sigmoid", "Softmax", "Tanh", "get_activation",
 ]  # fmt: skip
 
 
@@ -49,6 +49,13 @@ class Sigmoid(Cell):
 
     def construct(self, x: Tensor) -> Tensor:
         return ops.sigmoid(x)
+
+
+class LogSigmoid(Cell):
+    """The logarithm of `Sigmoid`, computed without overflow."""
+
+    def construct(self, input_x: Tensor) -> Tensor:
+        return ops.logsigmoid(input_x)
 
 
 class Tanh(Cell):
@@ -121,6 +128,13 @@ class GELU(Cell):
         return ops.gelu(x, "tanh" if self.approximate else "none")
 
 
+class FastGelu(Cell):
+    """``x * sigmoid(1.702 * x)``, which is close to `GELU`."""
+
+    def construct(self, x: Tensor) -> Tensor:
+        return ops.fast_gelu(x)
+
+
 class Softmax(Cell):
     """``exp(input)``, scaled to sum to 1 along `axis`."""
 
@@ -143,7 +157,9 @@ class LogSoftmax(Cell):
         return ops.log_softmax(x, self.axis)
 
 
-_BY_NAME: dict[str, type[Cell]] = {name.lower(): globals()[name] for name in __all__ if name != "get_activation"}
+#: Programs read and extend this table under MindSpore's name for it.
+_activation: dict[str, type[Cell]] = {name.lower(): globals()[name] for name in __all__ if name != "get_activation"}
+_activation["fast_gelu"] = _activation.pop("fastgelu")
 
 
 def get_activation(name: Any) -> Any:
@@ -152,4 +168,4 @@ def get_activation(name: Any) -> Any:
         raise TypeError(f"The activation is the class {name.__name__}. Give an instance: {name.__name__}().")
     if name is None or callable(name):
         return name
-    return _BY_NAME[_checks.choice("get_activation", "the activation", name, _BY_NAME)]()
+    return _activation[_checks.choice("get_activation", "the activation", name, _activation)]()

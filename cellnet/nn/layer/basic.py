@@ -12,7 +12,7 @@ from cellnet.nn.cell import Cell
 from cellnet.nn.layer import _weights
 from cellnet.nn.layer.activation import get_activation
 
-__all__ = ["Dense", "Dropout", "Flatten", "Identity", "Pad"]
+__all__ = ["Dense", "Dropout", "Dropout1d", "Dropout2d", "Dropout3d", "Flatten", "Identity", "Linear", "Pad"]
 
 
 class Dense(Cell):
@@ -24,6 +24,9 @@ class Dense(Cell):
     >>> Dense(2, 1, weight_init=Tensor([[1.0, 2.0]]))(Tensor([[3.0, 4.0]])).item()
     11.0
     """
+
+    # Subclasses written for MindSpore use these.
+    matmul, bias_add = ops.MatMul(transpose_b=True), ops.BiasAdd()
 
     def __init__(
         self,
@@ -43,6 +46,7 @@ class Dense(Cell):
         biases = self.out_channels if has_bias else 0
         self.weight, self.bias = _weights.weight_and_bias("Dense", shape, weight_init, bias_init, biases, dtype)
         self.activation = get_activation(activation)
+        self.activation_flag = self.activation is not None
 
     def construct(self, x: Tensor) -> Tensor:
         weight, bias = _weights.for_input(self, x, self.weight, self.bias)
@@ -52,6 +56,36 @@ class Dense(Cell):
 
     def extend_repr(self) -> str:
         return f"input_channels={self.in_channels}, output_channels={self.out_channels}, has_bias={self.has_bias}"
+
+
+class Linear(Cell):
+    """`Dense` with PyTorch's names for the arguments."""
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        weight_init: Any = None,
+        bias_init: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__()
+        self.in_features = _checks.integer("Linear", "in_features", in_features)
+        self.out_features = _checks.integer("Linear", "out_features", out_features)
+        self.has_bias = _checks.flag("Linear", "bias", bias)
+        shape, biases = (self.out_features, self.in_features), self.out_features if bias else 0
+        self.weight, self.bias = _weights.weight_and_bias(
+            "Linear", shape, weight_init, bias_init, biases, dtype or float32
+        )
+
+    def construct(self, x: Tensor) -> Tensor:
+        weight, bias = _weights.for_input(self, x, self.weight, self.bias)
+        _weights.check_features(self, x, weight.shape[1], "in_features")
+        return ops.dense(x, weight, bias)
+
+    def extend_repr(self) -> str:
+        return f"in_features={self.in_features}, out_features={self.out_features}, bias={self.has_bias}"
 
 
 class Flatten(Cell):
@@ -100,6 +134,36 @@ class Dropout(Cell):
 
     def extend_repr(self) -> str:
         return f"keep_prob={self.keep_prob}" if self.p is None else f"p={self.p}"
+
+
+class _ChannelDropout(Cell):
+    def __init__(self, p: float = 0.5) -> None:
+        super().__init__()
+        self.p = _checks.number(type(self).__name__, "p", p, maximum=1.0)
+
+    def extend_repr(self) -> str:
+        return f"p={self.p}"
+
+
+class Dropout1d(_ChannelDropout):
+    """`Dropout2d` for sequences."""
+
+    def construct(self, x: Tensor) -> Tensor:
+        return ops.dropout1d(x, self.p, self.training)
+
+
+class Dropout2d(_ChannelDropout):
+    """In training, zero each channel of each image with probability `p`, and divide the others by ``1 - p``."""
+
+    def construct(self, x: Tensor) -> Tensor:
+        return ops.dropout2d(x, self.p, self.training)
+
+
+class Dropout3d(_ChannelDropout):
+    """`Dropout2d` for volumes."""
+
+    def construct(self, x: Tensor) -> Tensor:
+        return ops.dropout3d(x, self.p, self.training)
 
 
 class Pad(Cell):

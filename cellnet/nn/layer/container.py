@@ -1,61 +1,23 @@
-"""Cells that hold other Cells in order."""
+"""Cells that hold other Cells."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, Self
 
 from cellnet.nn._torch_module import adapt
 from cellnet.nn.cell import Cell
 
-__all__ = ["CellList", "SequentialCell"]
+__all__ = ["CellDict", "CellList", "SequentialCell"]
 
 
-class _Sequence(Cell):
-    def __init__(self, cells: Mapping[str, Cell] | Iterable[Cell], auto_prefix: bool = True) -> None:
-        super().__init__(auto_prefix)
-        # Members that were given by name keep it when another is deleted; numbered ones move up.
-        self._numbered = not isinstance(cells, Mapping)
-        for name, cell in cells.items() if isinstance(cells, Mapping) else enumerate(cells):
-            self._set(str(name), cell)
-
-    def append(self, cell: Cell) -> None:
-        """Add `cell` at the end."""
-        self._set(next(str(n) for n in itertools.count(len(self)) if str(n) not in self._cells), cell)
+class _Container(Cell):
+    #: What its members' names begin with here and not in MindSpore, whose empty container does not know its own name.
+    _extra_prefix = ""
+    #: Of a slice: the numbers that its members had in the whole, which MindSpore keeps.
+    _first_numbers: Mapping[str, str] = {}
 
     def __len__(self) -> int:
         return len(self._cells)
-
-    def __iter__(self) -> Iterator[Cell]:
-        return iter(self._cells.values())
-
-    def __getitem__(self, index: int | slice) -> Any:
-        if not isinstance(index, slice):
-            return self._cells[self._name_at(index)]
-        # The part shares its Cells with the whole, whose Parameters must keep their names.
-        part = SequentialCell() if isinstance(self, SequentialCell) else CellList()
-        part._auto_prefix, part._numbered = False, self._numbered
-        for position, (name, cell) in enumerate(list(self._cells.items())[index]):
-            setattr(part, str(position) if self._numbered else name, cell)
-        return part
-
-    def __setitem__(self, index: int, cell: Cell) -> None:
-        self._set(self._name_at(index), cell)
-
-    def __delitem__(self, index: int | slice) -> None:
-        gone = list(self._cells)[index] if isinstance(index, slice) else [self._name_at(index)]
-        self._replace([(name, cell) for name, cell in self._cells.items() if name not in gone])
-
-    def _name_at(self, index: int) -> str:
-        if not -len(self) <= index < len(self):
-            raise IndexError(f"{self._describe()} has {len(self)} Cell(s), so there is none at index {index}.")
-        return list(self._cells)[index]
-
-    def _replace(self, members: list[tuple[str, Cell]]) -> None:
-        prefix = self._prefix()
-        for name in list(self._cells):
-            delattr(self, name)
-        for position, (name, cell) in enumerate(members):
-            self._set(str(position) if self._numbered else name, cell, prefix)
 
     def _set(self, name: str, cell: Cell, prefix: str | None = None) -> None:
         cell = self._checked(name, cell)
@@ -74,7 +36,58 @@ class _Sequence(Cell):
         """The path from the outermost Cell to here, which a member added later needs in its Parameters' names."""
         for path, parameter in self.parameters_and_names():
             return parameter.name.removesuffix(path) if parameter.name.endswith(path) else ""
-        return f"{self._attribute}." if self._attribute else ""
+        self._extra_prefix = f"{self._attribute}." if self._attribute else ""
+        return self._extra_prefix
+
+
+class _Sequence(_Container):
+    def __init__(self, cells: Mapping[str, Cell] | Iterable[Cell], auto_prefix: bool = True) -> None:
+        super().__init__(auto_prefix)
+        # Members that were given by name keep it when another is deleted; numbered ones move up.
+        self._numbered = not isinstance(cells, Mapping)
+        for name, cell in cells.items() if isinstance(cells, Mapping) else enumerate(cells):
+            self._set(str(name), cell)
+
+    def append(self, cell: Cell) -> None:
+        """Add `cell` at the end."""
+        self._set(next(str(n) for n in itertools.count(len(self)) if str(n) not in self._cells), cell)
+
+    def __iter__(self) -> Iterator[Cell]:
+        return iter(self._cells.values())
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if not isinstance(index, slice):
+            return self._cells[self._name_at(index)]
+        # The part shares its Cells with the whole, whose Parameters must keep their names.
+        part = SequentialCell() if isinstance(self, SequentialCell) else CellList()
+        part._auto_prefix, part._numbered = False, self._numbered
+        members = list(self._cells.items())[index]
+        for position, (name, cell) in enumerate(members):
+            setattr(part, str(position) if self._numbered else name, cell)
+        if self._numbered and isinstance(self, SequentialCell):
+            part._first_numbers = {str(n): self._first_numbers.get(name, name) for n, (name, _) in enumerate(members)}
+        return part
+
+    def __setitem__(self, index: int, cell: Cell) -> None:
+        self._set(self._name_at(index), cell)
+
+    def __delitem__(self, index: int | slice) -> None:
+        gone = list(self._cells)[index] if isinstance(index, slice) else [self._name_at(index)]
+        self._replace([(name, cell) for name, cell in self._cells.items() if name not in gone])
+
+    def _name_at(self, index: int) -> str:
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"{self._describe()} has {len(self)} Cell(s), so there is none at index {index}.")
+        return list(self._cells)[index]
+
+    def _replace(self, members: list[tuple[str, Cell]]) -> None:
+        prefix = self._prefix()
+        if self._first_numbers:
+            self._first_numbers = {str(n): self._first_numbers.get(name, name) for n, (name, _) in enumerate(members)}
+        for name in list(self._cells):
+            delattr(self, name)
+        for position, (name, cell) in enumerate(members):
+            self._set(str(position) if self._numbered else name, cell, prefix)
 
 
 class SequentialCell(_Sequence):
@@ -113,3 +126,58 @@ class CellList(_Sequence):
     def __iadd__(self, cells: Iterable[Cell]) -> Self:
         self.extend(cells)
         return self
+
+
+class CellDict(_Container):
+    """A dict of Cells whose Parameters count as its owner's. It is not called itself."""
+
+    def __init__(self, cells: Any = (), auto_prefix: bool = True) -> None:
+        super().__init__(auto_prefix)
+        self.update(cells)
+
+    def __getitem__(self, key: str) -> Any:
+        return self._cells[key]
+
+    def __setitem__(self, key: str, cell: Cell) -> None:
+        if not isinstance(key, str):
+            raise TypeError(f"A key of a CellDict must be a string, but got {key!r}.")
+        if not key or "." in key or (hasattr(self, key) and key not in self._cells):
+            raise KeyError(f"A CellDict cannot have the key {key!r}, which is empty, has a dot or is an attribute.")
+        self._set(key, cell)
+
+    def __delitem__(self, key: str) -> None:
+        self.pop(key)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._cells)
+
+    def __contains__(self, key: Any) -> bool:
+        return key in self._cells
+
+    def keys(self) -> KeysView[str]:
+        """The names, in the order in which they were added."""
+        return self._cells.keys()
+
+    def values(self) -> ValuesView[Cell]:
+        """The Cells."""
+        return self._cells.values()
+
+    def items(self) -> ItemsView[str, Cell]:
+        """The names with their Cells."""
+        return self._cells.items()
+
+    def update(self, cells: Any) -> None:
+        """Add the Cells of a dict, or of (name, Cell) pairs."""
+        for key, cell in dict(cells).items():
+            self[key] = cell
+
+    def pop(self, key: str) -> Cell:
+        """Remove the Cell at `key`, and return it."""
+        cell = self._cells[key]
+        delattr(self, key)
+        return cell
+
+    def clear(self) -> None:
+        """Remove all Cells."""
+        for key in list(self):
+            self.pop(key)

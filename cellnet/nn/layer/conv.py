@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import torch.nn.functional as F
 
 from cellnet import _checks, ops
 from cellnet.common import Tensor, float32
@@ -11,13 +10,19 @@ from cellnet.common._wrapping import wrap
 from cellnet.nn.cell import Cell
 from cellnet.nn.layer import _weights
 from cellnet.ops import _windows
+from cellnet.ops._shared import _conv_transposed
 
-__all__ = ["Conv1d", "Conv2d", "Conv2dTranspose"]
+__all__ = ["Conv1d", "Conv1dTranspose", "Conv2d", "Conv2dTranspose", "Conv3d", "Conv3dTranspose"]
+
+_VOLUME = ("depth", "height", "width")
 
 
 class _Conv(Cell):
     _axes: tuple[str, ...] = ("height", "width")
+    _format = "NCHW"
     _transposed = False
+    #: Subclasses written for MindSpore use it.
+    bias_add = ops.BiasAdd()
 
     def __init__(
         self,
@@ -36,14 +41,14 @@ class _Conv(Cell):
         dtype: Any = float32,
     ) -> None:
         super().__init__()
-        owner = type(self).__name__
-        _checks.only(owner, "data_format", data_format, "NCHW")
+        owner, rank = type(self).__name__, len(self._format) - 2
+        _checks.only(owner, "data_format", data_format, self._format)
         self.in_channels = _checks.integer(owner, "in_channels", in_channels)
         self.out_channels = _checks.integer(owner, "out_channels", out_channels)
-        self.kernel_size = _windows.pair(owner, "kernel_size", kernel_size)
-        self.stride = _windows.pair(owner, "stride", stride)
-        self.dilation = _windows.pair(owner, "dilation", dilation)
-        self.pad_mode = _windows.pad_mode(owner, pad_mode, _windows.sides(owner, padding))
+        self.kernel_size = _windows.pair(owner, "kernel_size", kernel_size, rank)
+        self.stride = _windows.pair(owner, "stride", stride, rank)
+        self.dilation = _windows.pair(owner, "dilation", dilation, rank)
+        self.pad_mode = _windows.pad_mode(owner, pad_mode, _windows.sides(owner, padding, rank))
         self.padding = padding
         self.group = _checks.integer(owner, "group", group)
         self.has_bias = _checks.flag(owner, "has_bias", has_bias)
@@ -65,7 +70,25 @@ class _Conv(Cell):
         return weights
 
     def _convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        return ops.conv2d(x, weight, bias, self.stride, self.pad_mode, self.padding, self.dilation, self.group)
+        convolve = ops.conv2d if weight.ndim == 4 else ops.conv3d
+        return convolve(x, weight, bias, self.stride, self.pad_mode, self.padding, self.dilation, self.group)
+
+    def _spread(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """The transposed convolution."""
+        x = _conv_transposed(x, weight, self.stride, self._cuts(), self.dilation, self.group)
+        return x if bias is None else ops.bias_add(x, bias)
+
+    def _cuts(self) -> list[int]:
+        """What is cut before and after each axis of a transposed convolution. Less than nothing extends it."""
+        if self.pad_mode == "pad":
+            return list(_windows.sides(self.cls_name, self.padding, len(self.stride)))
+        cuts: list[int] = []
+        for width, step, gap in zip(self.kernel_size, self.stride, self.dilation, strict=True):
+            excess = (width - 1) * gap + 1 - step
+            total = excess if self.pad_mode == "same" else min(0, excess)
+            before = max(0, total // 2)
+            cuts += [before, total - before]
+        return cuts
 
     def extend_repr(self) -> str:
         return (
@@ -88,13 +111,40 @@ class Conv2d(_Conv):
     def construct(self, x: Tensor) -> Tensor:
         return self._convolve(x, *self._weights_for(x))
 
+    def conv2d(self, x: Tensor, weight: Tensor) -> Tensor:
+        """This layer's convolution with another weight and no bias, for a subclass's `construct`."""
+        return self._convolve(x, _weights.for_input(self, x, weight)[0], None)
 
-class Conv1d(_Conv):
-    """`Conv2d` for shape (batch, channels, length).
 
-    The weight has shape (out_channels, in_channels / group, 1, kernel_size). An array as `weight_init` lacks the 1.
-    """
+class Conv3d(_Conv):
+    """`Conv2d` for shape (batch, channels, depth, height, width). `padding` is one number, or two for each axis."""
 
+    _axes, _format = _VOLUME, "NCDHW"
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        pad_mode: str = "same",
+        padding: Any = 0,
+        dilation: Any = 1,
+        group: int = 1,
+        has_bias: bool = False,
+        weight_init: Any = None,
+        bias_init: Any = None,
+        data_format: str = "NCDHW",
+        dtype: Any = float32,
+    ) -> None:
+        geometry = in_channels, out_channels, kernel_size, stride, pad_mode, padding, dilation, group
+        super().__init__(*geometry, has_bias, weight_init, bias_init, data_format, dtype)
+
+    def construct(self, x: Tensor) -> Tensor:
+        return self._convolve(x, *self._weights_for(x))
+
+
+class _Conv1d(_Conv):
     _axes = ("length",)
 
     def __init__(
@@ -119,7 +169,15 @@ class Conv1d(_Conv):
 
     def construct(self, x: Tensor) -> Tensor:
         weight, bias = self._weights_for(x)
-        return wrap(self._convolve(wrap(x._data.unsqueeze(2)), weight, bias)._data.squeeze(2))
+        apply = self._spread if self._transposed else self._convolve
+        return wrap(apply(wrap(x._data.unsqueeze(2)), weight, bias)._data.squeeze(2))
+
+
+class Conv1d(_Conv1d):
+    """`Conv2d` for shape (batch, channels, length).
+
+    The weight has shape (out_channels, in_channels / group, 1, kernel_size). An array as `weight_init` lacks the 1.
+    """
 
 
 class Conv2dTranspose(_Conv):
@@ -156,27 +214,49 @@ class Conv2dTranspose(_Conv):
         _windows.pad_mode("Conv2dTranspose", pad_mode, self.output_padding)
 
     def construct(self, x: Tensor) -> Tensor:
-        weight, bias = self._weights_for(x)
-        top, bottom, left, right = self._cuts()
-        # torch cuts both sides alike. What remains is cut, or filled with zeros, afterwards.
-        rows, columns = max(0, min(top, bottom)), max(0, min(left, right))
-        data = F.conv_transpose2d(
-            x._data, weight._data, None, self.stride, (rows, columns), 0, self.group, self.dilation
-        )
-        rest = columns - left, columns - right, rows - top, rows - bottom
-        x = wrap(F.pad(data, rest) if any(rest) else data)
-        if bias is not None:
-            x = ops.bias_add(x, bias)
+        x = self._spread(x, *self._weights_for(x))
         return ops.pad(x, (0, self.output_padding[1], 0, self.output_padding[0])) if any(self.output_padding) else x
 
-    def _cuts(self) -> tuple[int, ...]:
-        """What is cut from the top, bottom, left and right of the full result. Less than nothing extends it."""
-        if self.pad_mode == "pad":
-            return _windows.sides("Conv2dTranspose", self.padding)
-        cuts: list[int] = []
-        for width, step, gap in zip(self.kernel_size, self.stride, self.dilation, strict=True):
-            excess = (width - 1) * gap + 1 - step
-            total = excess if self.pad_mode == "same" else min(0, excess)
-            before = max(0, total // 2)
-            cuts += [before, total - before]
-        return tuple(cuts)
+
+class Conv1dTranspose(_Conv1d):
+    """`Conv2dTranspose` for shape (batch, channels, length). Its weight has an axis of size 1, as that of `Conv1d`."""
+
+    _transposed = True
+
+
+class Conv3dTranspose(_Conv):
+    """`Conv2dTranspose` for shape (batch, channels, depth, height, width).
+
+    Args:
+        output_padding: Cut this much less from the end of each axis, as PyTorch does.
+    """
+
+    _axes, _format, _transposed = _VOLUME, "NCDHW", True
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        pad_mode: str = "same",
+        padding: Any = 0,
+        dilation: Any = 1,
+        group: int = 1,
+        output_padding: Any = 0,
+        has_bias: bool = False,
+        weight_init: Any = None,
+        bias_init: Any = None,
+        data_format: str = "NCDHW",
+        dtype: Any = float32,
+    ) -> None:
+        geometry = in_channels, out_channels, kernel_size, stride, pad_mode, padding, dilation, group
+        super().__init__(*geometry, has_bias, weight_init, bias_init, data_format, dtype)
+        self.output_padding = _checks.integers("Conv3dTranspose", "output_padding", output_padding, 3, minimum=0)
+        _windows.pad_mode("Conv3dTranspose", pad_mode, self.output_padding)
+
+    def construct(self, x: Tensor) -> Tensor:
+        return self._spread(x, *self._weights_for(x))
+
+    def _cuts(self) -> list[int]:
+        return [cut - side % 2 * self.output_padding[side // 2] for side, cut in enumerate(super()._cuts())]

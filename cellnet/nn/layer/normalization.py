@@ -13,7 +13,10 @@ from cellnet.common._wrapping import wrap
 from cellnet.nn.cell import Cell
 from cellnet.nn.layer import _weights
 
-__all__ = ["BatchNorm1d", "BatchNorm2d", "GroupNorm", "LayerNorm"]
+__all__ = [
+    "BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "GroupNorm", "InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d",
+    "LayerNorm",
+]  # fmt: skip
 
 
 class _BatchNorm(Cell):
@@ -41,7 +44,8 @@ class _BatchNorm(Cell):
         _checks.only(owner, "data_format", data_format, "NCHW")
         self.num_features = _checks.integer(owner, "num_features", num_features)
         self.eps = _checks.number(owner, "eps", eps)
-        self.momentum = _checks.number(owner, "momentum", momentum, maximum=1.0)
+        #: The batch's share, as in MindSpore, though the argument is the share of the moving statistics.
+        self.momentum = 1 - _checks.number(owner, "momentum", momentum, maximum=1.0)
         self.affine = _checks.flag(owner, "affine", affine)
         self.use_batch_statistics = _checks.choice(
             owner, "use_batch_statistics", use_batch_statistics, (None, True, False)
@@ -82,8 +86,8 @@ class _BatchNorm(Cell):
     def _update_statistics(self, mean: torch.Tensor, variance: torch.Tensor) -> None:
         """Move the statistics towards a batch's, unless any of those is not finite."""
         old_mean, old_variance = self.moving_mean._storage, self.moving_variance._storage
-        new_mean = (self.momentum * old_mean + (1 - self.momentum) * mean).to(old_mean.dtype)
-        new_variance = (self.momentum * old_variance + (1 - self.momentum) * variance).to(old_variance.dtype)
+        new_mean = ((1 - self.momentum) * old_mean + self.momentum * mean).to(old_mean.dtype)
+        new_variance = ((1 - self.momentum) * old_variance + self.momentum * variance).to(old_variance.dtype)
         # In float32 too: mixed precision hands this layer a float32 copy of what overflowed in float16.
         finite = (new_mean.isfinite() & new_variance.isfinite()).all()
         self.moving_mean.set_data(wrap(torch.where(finite, new_mean, old_mean)))
@@ -112,11 +116,95 @@ class BatchNorm2d(_BatchNorm):
     unbiased variance. A batch whose statistics are not finite is left out of that. Otherwise the moving ones are used.
 
     Args:
+        momentum: The attribute of this name holds ``1 - momentum``, as in MindSpore.
         affine: With False, `gamma` and `beta` are not trained.
         use_batch_statistics: True or False behaves as in training or in evaluation, whatever `set_train` says.
     """
 
     _ranks = (4,)
+
+
+class BatchNorm3d(Cell):
+    """`BatchNorm2d` for shape (batch, channels, depth, height, width). The Parameters are in its child `bn2d`."""
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float = 0.9,
+        affine: bool = True,
+        gamma_init: Any = "ones",
+        beta_init: Any = "zeros",
+        moving_mean_init: Any = "zeros",
+        moving_var_init: Any = "ones",
+        use_batch_statistics: bool | None = None,
+        dtype: Any = float32,
+    ) -> None:
+        super().__init__()
+        initializers = gamma_init, beta_init, moving_mean_init, moving_var_init
+        self.bn2d = BatchNorm2d(num_features, eps, momentum, affine, *initializers, use_batch_statistics, dtype=dtype)
+
+    def construct(self, x: Tensor) -> Tensor:
+        _check_rank(self, x, 5)
+        _weights.check_channels(self, x, self.bn2d.num_features, "num_features")
+        return self.bn2d(wrap(x._data.flatten(2, 3))).reshape(x.shape)
+
+
+class _InstanceNorm(Cell):
+    _rank: int
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float = 0.1,
+        affine: bool = True,
+        gamma_init: Any = "ones",
+        beta_init: Any = "zeros",
+        dtype: Any = float32,
+    ) -> None:
+        super().__init__()
+        owner = type(self).__name__
+        self.num_features = _checks.integer(owner, "num_features", num_features)
+        self.eps = _checks.number(owner, "eps", eps)
+        self.momentum = _checks.number(owner, "momentum", momentum, maximum=1.0)
+        self.affine = _checks.flag(owner, "affine", affine)
+        shape = (self.num_features,)
+        self.moving_mean = _weights.parameter(owner, "mean", "zeros", shape, dtype, trainable=False)
+        self.moving_variance = _weights.parameter(owner, "variance", "ones", shape, dtype, trainable=False)
+        self.gamma = _weights.parameter(owner, "gamma", gamma_init, shape, dtype, trainable=affine)
+        self.beta = _weights.parameter(owner, "beta", beta_init, shape, dtype, trainable=affine)
+
+    def construct(self, x: Tensor) -> Tensor:
+        data, gamma, beta = _widened(self, x, self.gamma, self.beta)
+        _check_rank(self, x, self._rank)
+        _weights.check_channels(self, x, self.num_features, "num_features")
+        return wrap(torch.group_norm(data, self.num_features, gamma, beta, self.eps).to(x._data.dtype))
+
+    def extend_repr(self) -> str:
+        return f"num_features={self.num_features}, eps={self.eps}"
+
+
+class InstanceNorm1d(_InstanceNorm):
+    """`InstanceNorm2d` for shape (batch, channels, length)."""
+
+    _rank = 3
+
+
+class InstanceNorm2d(_InstanceNorm):
+    """`GroupNorm` of images with a group for each channel, in training and in evaluation.
+
+    `moving_mean` and `moving_variance` are there for MindSpore's checkpoints. They are neither read nor updated, so
+    `momentum` has no effect.
+    """
+
+    _rank = 4
+
+
+class InstanceNorm3d(_InstanceNorm):
+    """`InstanceNorm2d` for shape (batch, channels, depth, height, width)."""
+
+    _rank = 5
 
 
 class LayerNorm(Cell):
@@ -198,6 +286,14 @@ class GroupNorm(Cell):
 
     def extend_repr(self) -> str:
         return f"num_groups={self.num_groups}, num_channels={self.num_channels}"
+
+
+def _check_rank(layer: Cell, x: Tensor, rank: int) -> None:
+    if x.ndim != rank:
+        raise ValueError(
+            f"{layer._describe()} expects {rank} axes, with the batch and the channels first, but got shape {x.shape}. "
+            "Reshape the input, or use the layer for its number of axes."
+        )
 
 
 def _widened(layer: Cell, x: Tensor, *weights: Tensor) -> list[torch.Tensor]:

@@ -13,14 +13,16 @@ from cellnet.nn.cell import Cell
 from cellnet.nn.layer import _weights
 from cellnet.ops import _recurrence
 
-__all__ = ["GRUCell", "LSTMCell"]
+__all__ = ["GRUCell", "LSTMCell", "RNNCell"]
 
 
 class _Recurrent(Cell):
     """What the cells and the layers share. All weights start uniform within ``1 / sqrt(hidden_size)``."""
 
-    #: An LSTM has 4, and its state is (h, c). A GRU has 3, and its state is h.
+    #: An LSTM has 4, and its state is (h, c). A GRU has 3 and a plain RNN 1, and their state is h.
     _gates: int
+    #: Of a plain RNN.
+    nonlinearity = ""
 
     def __init__(self, input_size: int, hidden_size: int, has_bias: bool) -> None:
         super().__init__()
@@ -35,7 +37,7 @@ class _Recurrent(Cell):
     def _weights_for(self, x: Tensor, *weights: Tensor | None) -> _recurrence.Weights:
         # With no check of the dtype, since MindSpore's recurrent layers follow their input's.
         cast: list[Any] = [None if weight is None else weight._data.to(x._data.dtype) for weight in weights]
-        return _recurrence.Weights(*cast)
+        return _recurrence.Weights(*cast)._replace(activation=self.nonlinearity)
 
     def _check_input(self, x: Tensor, axes: tuple[str, ...]) -> None:
         _weights.check_floating(self, x)
@@ -105,3 +107,15 @@ class GRUCell(_RecurrentCell):
     """
 
     _gates = 3
+
+
+class RNNCell(_RecurrentCell):
+    """``h = nonlinearity(weight_ih @ x + bias_ih + weight_hh @ h + bias_hh)``, with ``'tanh'`` or ``'relu'``."""
+
+    _gates = 1
+
+    def __init__(
+        self, input_size: int, hidden_size: int, has_bias: bool = True, nonlinearity: str = "tanh", dtype: Any = float32
+    ) -> None:
+        super().__init__(input_size, hidden_size, has_bias, dtype)
+        self.nonlinearity = _checks.choice("RNNCell", "nonlinearity", nonlinearity, ("tanh", "relu"))

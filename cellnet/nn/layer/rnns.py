@@ -8,7 +8,7 @@ from cellnet.common._wrapping import unwrap, wrap
 from cellnet.nn.layer.rnn_cells import _Recurrent
 from cellnet.ops import _recurrence
 
-__all__ = ["GRU", "LSTM"]
+__all__ = ["GRU", "LSTM", "RNN"]
 
 
 class _RecurrentLayers(_Recurrent):
@@ -77,3 +77,13 @@ class GRU(_RecurrentLayers):
     """`LSTM` with `GRUCell`. Its state is one Tensor, and it returns ``output, h``."""
 
     _gates = 3
+
+
+class RNN(_RecurrentLayers):
+    """`GRU` with `RNNCell`. It takes the same arguments, and `nonlinearity` by name."""
+
+    _gates = 1
+
+    def __init__(self, *args: Any, nonlinearity: str = "tanh", **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.nonlinearity = _checks.choice("RNN", "nonlinearity", nonlinearity, ("tanh", "relu"))

@@ -5,12 +5,14 @@ from typing import Any
 from cellnet import _checks, ops
 from cellnet._compat import old_spellings
 from cellnet.common import Tensor, float32, float64
+from cellnet.common._wrapping import as_tensor
 from cellnet.nn.cell import Cell
 from cellnet.ops import _shared
+from cellnet.ops._formulas import widened
 
 __all__ = [
-    "BCELoss", "BCEWithLogitsLoss", "CrossEntropyLoss", "L1Loss", "LossBase", "MAELoss", "MSELoss", "NLLLoss",
-    "RMSELoss", "SmoothL1Loss", "SoftmaxCrossEntropyWithLogits",
+    "BCELoss", "BCEWithLogitsLoss", "CTCLoss", "CrossEntropyLoss", "DiceLoss", "KLDivLoss", "L1Loss", "LossBase",
+    "MAELoss", "MSELoss", "NLLLoss", "RMSELoss", "SmoothL1Loss", "SoftMarginLoss", "SoftmaxCrossEntropyWithLogits",
 ]  # fmt: skip
 
 
@@ -155,6 +157,56 @@ class SoftmaxCrossEntropyWithLogits(LossBase):
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
         losses = _shared._softmax_cross_entropy(self._describe(), logits, labels, self.sparse)
         return _shared._reduced(self._describe(), losses._data, self.reduction, logits._data)
+
+
+class SoftMarginLoss(LossBase):
+    """``log(1 + exp(-labels * logits))``, for labels of -1 and 1."""
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return ops.soft_margin_loss(logits, labels, self.reduction)
+
+
+class KLDivLoss(LossBase):
+    """`ops.kl_div`. `reduction` may also be ``'batchmean'``."""
+
+    def __init__(self, reduction: str = "mean") -> None:
+        super().__init__("sum" if reduction == "batchmean" else reduction)
+        self.reduction = reduction or "none"
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return ops.kl_div(logits, labels, self.reduction)
+
+
+class CTCLoss(LossBase):
+    """The loss of `ops.ctc_loss`. A single sample may come without its batch axis."""
+
+    def __init__(self, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False) -> None:
+        super().__init__(reduction)
+        self.blank = _checks.integer("CTCLoss", "blank", blank, minimum=0)
+        self.zero_infinity = _checks.flag("CTCLoss", "zero_infinity", zero_infinity)
+
+    def construct(self, log_probs: Tensor, targets: Tensor, input_lengths: Any, target_lengths: Any) -> Tensor:
+        lengths = [as_tensor(given).reshape(-1) for given in (input_lengths, target_lengths)]
+        batch = (log_probs.unsqueeze(1), targets.reshape(1, -1)) if log_probs.ndim == 2 else (log_probs, targets)
+        loss = ops.ctc_loss(*batch, lengths[0], lengths[1], self.blank, self.reduction, self.zero_infinity)[0]
+        return loss.reshape(()) if log_probs.ndim == 2 else loss
+
+
+class DiceLoss(LossBase):
+    """``1 - 2 * sum(logits * label) / (sum(logits ** 2) + sum(label ** 2) + smooth)``, over the whole batch."""
+
+    def __init__(self, smooth: float = 1e-5) -> None:
+        super().__init__()
+        self.smooth = _checks.number("DiceLoss", "smooth", smooth)
+
+    def construct(self, logits: Tensor, label: Tensor) -> Tensor:
+        if logits.shape != label.shape:
+            raise ValueError(
+                f"{self._describe()} needs logits and labels of one shape, but got {logits.shape} and {label.shape}. "
+                "Make the labels one-hot."
+            )
+        x, y = widened(logits), widened(label)
+        return (1 - 2 * (x * y).sum() / ((x * x + y * y).sum() + self.smooth)).to(logits.dtype)
 
 
 def _optional_tensor(value: Any) -> Tensor | None:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from cellnet import _imports, _messages
 from cellnet.nn.optim.ada_grad import *  # noqa: F403
+from cellnet.nn.optim.adadelta import *  # noqa: F403
 from cellnet.nn.optim.adafactor import *  # noqa: F403
 from cellnet.nn.optim.adam import *  # noqa: F403
 from cellnet.nn.optim.adamax import *  # noqa: F403

@@ -8,6 +8,7 @@ import numpy as np
 
 from cellnet import _checks, _config, _messages, context, ops
 from cellnet._compat import row_updates
+from cellnet._compat.hints import opt_init_args_register as opt_init_args_register
 from cellnet.common import Parameter, ParameterTuple, Tensor, Type, _tracing, float32, int32
 from cellnet.common._tree import with_tag_of
 from cellnet.nn._shards import Shards, Slices, entanglement

@@ -188,3 +188,14 @@ def _cast_floats(value: Any, dtype: Type) -> Any:
 
 def _unchanged(grads: Any) -> Any:
     return grads
+
+
+class _VirtualDatasetCell(Cell):
+    """Calls `backbone`. It marks the inputs for MindSpore's automatic split, and otherwise changes nothing."""
+
+    def __init__(self, backbone: Cell) -> None:
+        super().__init__(auto_prefix=False)
+        self._backbone = backbone
+
+    def construct(self, *inputs: Any) -> Any:
+        return self._backbone(*inputs)

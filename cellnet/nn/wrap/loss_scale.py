@@ -143,6 +143,18 @@ def _grad_scale(scale: Tensor, grad: Tensor) -> Tensor:
     return with_tag_of(grad, wrap((grad._data.to(wide) * scale._data.reshape(()).reciprocal()).to(grad._data.dtype)))
 
 
+def grad_scale(scale: Tensor, grad: Tensor, accu_grad: Parameter) -> Tensor:
+    """For steps that accumulate micro-batches: ``accu_grad / scale``, after which `accu_grad` is zeroed."""
+    return shard_grad_scale(scale, accu_grad, accu_grad)
+
+
+def shard_grad_scale(scale: Tensor, grad: Tensor, accu_grad: Parameter) -> Tensor:
+    """`grad_scale`, but the result is ``grad / scale``."""
+    unscaled = _grad_scale(scale, grad)
+    accu_grad.set_data(0)
+    return unscaled
+
+
 def _rescale(scale: Parameter, factor: float, overflow: torch.Tensor, due: torch.Tensor) -> None:
     """Shrink `scale` on `overflow`, and otherwise grow it if that is `due`."""
     grown = scale._data * factor
