@@ -30,6 +30,7 @@ _ALIASES = {
     "common.lazy_inline": "_compat.hints:lazy_inline",
     "common.mutable": "_compat.hints:mutable",
     "dataset.context": "context",
+    "dataset.engine.datasets._set_training_dataset": "_compat.hints:ignore",
     # Ascend's settings have no effect on other devices, in MindSpore too.
     "device_context.ascend.op_precision.precision_mode": "_compat.hints:ignore",
     "device_context.cpu.op_tuning.threads_num": "_compat.hints:ignore",
@@ -64,6 +65,8 @@ _BORROWS = {
     "_c_expression.typing": ("common.dtype",),
     "_checkparam": ("_compat.checkparam",),
     "boost": ("boost",),
+    "dataset.engine.datasets": ("dataset",),
+    "dataset.engine.samplers": ("dataset.samplers",),
     "hal": ("_compat.devices",),
     "nn": ("nn",),
     "ops": ("ops",),

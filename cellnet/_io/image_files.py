@@ -79,8 +79,8 @@ def read_file(path: Path) -> FileBytes:
     return content
 
 
-def decode(content: Any) -> "Image":
-    """The upright RGB image in the bytes of a file."""
+def decode(content: Any, keep_grey: bool = False) -> "Image":
+    """The upright image in the bytes of a file: RGB, or with `keep_grey` grey if it was stored so."""
     from PIL import Image, ImageOps, UnidentifiedImageError
 
     if not isinstance(content, np.ndarray) or not (content.dtype.kind == "S" or content.ndim == content.itemsize == 1):
@@ -100,7 +100,8 @@ def decode(content: Any) -> "Image":
                 ImageOps.exif_transpose(image, in_place=True)
             if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip at 255.
                 image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
-            return image if image.mode == "RGB" else image.convert("RGB")
+            mode = "L" if keep_grey and image.mode in ("1", "L", "LA") else "RGB"
+            return image if image.mode == mode else image.convert(mode)
     except UnidentifiedImageError:
         raise DataError(f"{name} is not an image in any of {', '.join(_FORMATS)}. Replace or remove it.") from None
     except Exception as error:  # Pillow's decoders raise errors of many types.

@@ -3,8 +3,9 @@
 from typing import TYPE_CHECKING
 
 from cellnet import _messages
-from cellnet.dataset import config, transforms, vision
-from cellnet.dataset._dataset import Dataset
+from cellnet.dataset import config, samplers
+from cellnet.dataset._batching import BatchInfo
+from cellnet.dataset._dataset import BatchDataset, Dataset, zip_datasets
 from cellnet.dataset._sources import (
     Cifar10Dataset,
     Cifar100Dataset,
@@ -13,23 +14,27 @@ from cellnet.dataset._sources import (
     ImageFolderDataset,
     MnistDataset,
     NumpySlicesDataset,
+    PaddedDataset,
 )
-from cellnet.dataset.samplers import DistributedSampler, RandomSampler, SequentialSampler
+from cellnet.dataset.samplers import *  # noqa: F403
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # They load on first use.
+    from cellnet.dataset import text, transforms, vision
     from cellnet.dataset._file_sources import CelebADataset, CSVDataset, TextFileDataset, TFRecordDataset
     from cellnet.dataset._mindrecord import MindDataset
     from cellnet.dataset._record_stages import Shuffle
     from cellnet.dataset._schema import Schema
 
 __all__ = [
-    "Cifar10Dataset", "Dataset", "DistributedSampler", "FashionMnistDataset", "GeneratorDataset", "ImageFolderDataset",
-    "MnistDataset", "NumpySlicesDataset", "RandomSampler", "SequentialSampler", "config", "transforms", "vision",
+    "BatchDataset", "BatchInfo", "CSVDataset", "CelebADataset", "Cifar10Dataset", "Cifar100Dataset", "Dataset",
+    "FashionMnistDataset", "GeneratorDataset", "ImageFolderDataset", "MindDataset", "MnistDataset",
+    "NumpySlicesDataset", "PaddedDataset", "Schema", "Shuffle", "TFRecordDataset", "TextFileDataset", "config", "text",
+    "transforms", "vision",
 ]  # fmt: skip
-__all__ += [
-    "CSVDataset", "CelebADataset", "Cifar100Dataset", "MindDataset", "Schema", "Shuffle", "TFRecordDataset",
-    "TextFileDataset",
-]  # fmt: skip
+__all__ += samplers.__all__
+
+#: It is not in ``__all__``, where a star import would hide Python's.
+zip = zip_datasets
 
 __getattr__ = _messages.explain_lacking(
     __name__,

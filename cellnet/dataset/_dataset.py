@@ -1,15 +1,26 @@
 """The Dataset: a pipeline of stages, with the methods that extend it and run it."""
 
-import math
 import numbers
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cellnet import _checks, _messages
-from cellnet.dataset import _loading, _pipeline_stages, _random, config, samplers
-from cellnet.dataset._pipeline_stages import Stage
+from cellnet.dataset import (
+    _batching,
+    _combining_stages,
+    _loading,
+    _picking_stages,
+    _pipeline_stages,
+    _random,
+    config,
+    samplers,
+)  # fmt: skip
+from cellnet.dataset._batching import BatchInfo, PadInfo
+from cellnet.dataset._iterator import _Iterator
+from cellnet.dataset._pipeline_stages import Collate, Stage
 from cellnet.dataset._transform import UserFunction, steps_of
 
 Names = str | Sequence[str]
@@ -64,20 +75,83 @@ class Dataset:
         stage = _pipeline_stages.Map(self._stage, steps, inputs, outputs)
         checked_names("map", stage.facts.names)
         may_fork = (workers or 1) > 1 and python_multiprocessing is not False
-        stage.facts = stage.facts.given(workers, not may_fork and any(isinstance(s, UserFunction) for s in steps))
+        stage.facts = stage.facts.given(workers, not may_fork and any(step._runs_user_code for step in steps))
         return Dataset(stage, self) if column_order is None else Dataset(stage, self).project(column_order)
 
     def batch(
-        self, batch_size: int, drop_remainder: bool = False, num_parallel_workers: int | None = None, **kwargs: Any
+        self,
+        batch_size: int | Callable[[BatchInfo], int],
+        drop_remainder: bool = False,
+        num_parallel_workers: int | None = None,
+        **kwargs: Any,
+    ) -> "BatchDataset":
+        """Stack each `batch_size` rows into one. `BatchDataset` lists the other arguments, such as `per_batch_map`."""
+        return BatchDataset(self, batch_size, drop_remainder, num_parallel_workers, **kwargs)
+
+    def padded_batch(
+        self,
+        batch_size: int | Callable[[BatchInfo], int],
+        drop_remainder: bool = False,
+        num_parallel_workers: int | None = None,
+        pad_info: PadInfo | None = None,
+    ) -> "BatchDataset":
+        """As `batch`, after padding or cutting each row's end.
+
+        `pad_info` has ``(shape, value)`` for each column to pad, where None in a shape is the batch's longest. With
+        ``{}`` all columns are padded with zeros.
+        """
+        return BatchDataset(self, batch_size, drop_remainder, num_parallel_workers, pad_info=pad_info)
+
+    def bucket_batch_by_length(
+        self,
+        column_names: Names,
+        bucket_boundaries: Sequence[int],
+        bucket_batch_sizes: Sequence[int],
+        element_length_function: Callable[..., int] | None = None,
+        pad_info: PadInfo | None = None,
+        pad_to_bucket_boundary: bool = False,
+        drop_remainder: bool = False,
     ) -> "Dataset":
-        """Stack each `batch_size` rows into one. The last batch may be short, unless `drop_remainder` drops it."""
-        for name, value in kwargs.items():
-            if value is not None and name not in ("python_multiprocessing", "max_rowsize"):
-                raise NotImplementedError(f"batch: {name} is not implemented. A map after batch gets whole batches.")
-        size = _checks.integer("batch", "batch_size", batch_size)
-        stage = _pipeline_stages.Batch(self._stage, size, _checks.flag("batch", "drop_remainder", drop_remainder))
-        stage.facts = stage.facts.given(checked_workers("batch", num_parallel_workers))
+        """Padded batches of rows of similar length. Each boundary is the least length in the next bucket."""
+        inputs = self._known("bucket_batch_by_length", column_names)
+        details = element_length_function, pad_info, pad_to_bucket_boundary, drop_remainder
+        return Dataset(_batching.Buckets(self._stage, inputs, bucket_boundaries, bucket_batch_sizes, *details), self)
+
+    def filter(
+        self, predicate: Callable[..., Any], input_columns: Names | None = None, num_parallel_workers: int | None = None
+    ) -> "Dataset":
+        """The rows for which `predicate` is true. It takes an array for each input column, by default for all."""
+        inputs = self.get_col_names() if input_columns is None else self._known("filter", input_columns)
+        checked_workers("filter", num_parallel_workers)
+        function = UserFunction(_checked_function("filter", "predicate", predicate), "filter")
+        return Dataset(_combining_stages.Filter(self._stage, function, inputs), self)
+
+    def concat(self, datasets: "Dataset | Sequence[Dataset]") -> "Source":
+        """These rows, and then those of `datasets`, which have the same columns. ``a + b`` does the same."""
+        stages = [self._stage, *_stages_of("concat", datasets)]
+        if len(names := list(dict.fromkeys(stage.facts.names for stage in stages))) > 1:
+            raise ValueError(
+                f"concat: the columns must be the same, but are {list(names[0])} and {list(names[1])}. "
+                "Use rename or project."
+            )
+        return Source(_combining_stages.Concat(stages), None, self)
+
+    __add__ = concat
+
+    def zip(self, datasets: "Dataset | Sequence[Dataset]") -> "Dataset":
+        """These columns, and beside them those of `datasets`. An epoch ends with the shortest."""
+        stage = _combining_stages.Zip([self._stage, *_stages_of("zip", datasets)])
+        checked_names("zip", stage.facts.names)
         return Dataset(stage, self)
+
+    def apply(self, apply_func: Callable[["Dataset"], "Dataset"]) -> "Dataset":
+        """``apply_func(self)``, which must give a dataset."""
+        if not isinstance(result := apply_func(self), Dataset):
+            raise TypeError(f"apply: apply_func must return a dataset, but returned {result!r:.80}.")
+        return result
+
+    def reset(self) -> None:
+        """Does nothing, since each loop over a dataset starts a new epoch by itself."""
 
     def shuffle(self, buffer_size: int) -> "Dataset":
         """Draw each row at random from the first `buffer_size` that are left, anew in each epoch."""
@@ -128,7 +202,7 @@ class Dataset:
             raise ValueError("split: this dataset is sharded. Split it whole, and shard a part with use_sampler.")
         if not facts.indexed:
             raise ValueError(
-                "split needs a source with __getitem__ and __len__, such as a list, and no endless repeat."
+                "split needs a source with __getitem__ and __len__, such as a list, and no filter or endless repeat."
             )
         total, seed = stage.length(), config.get_seed()
         _checks.flag("split", "randomize", randomize)
@@ -148,7 +222,7 @@ class Dataset:
 
     def create_tuple_iterator(
         self, columns: Names | None = None, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = False
-    ) -> "_Iterator":
+    ) -> _Iterator:
         """An iterator of lists with a Tensor for each column. Each loop over it is a new epoch.
 
         Args:
@@ -161,7 +235,7 @@ class Dataset:
 
     def create_dict_iterator(
         self, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = False
-    ) -> "_Iterator":
+    ) -> _Iterator:
         """As `create_tuple_iterator`, with each row as a dict by column name."""
         return _Iterator(self._stage, num_epochs, output_numpy, True)
 
@@ -218,7 +292,7 @@ class Dataset:
             raise _messages.lacking("Dataset", name, type(self))
 
     def _first_row(self) -> tuple[np.ndarray, ...]:
-        return next(_loading.arrays(self._stage, self._stage.epoch(0)), ())
+        return next(_loading.arrays(self._stage, replace(self._stage.epoch(0), fixed_order=False)), ())
 
     def _known(self, owner: str, columns: Names) -> list[str]:
         names, known = checked_names(owner, columns), self.get_col_names()
@@ -228,62 +302,100 @@ class Dataset:
         return names
 
 
+class BatchDataset(Dataset):
+    """What `Dataset.batch` gives.
+
+    Args:
+        batch_size: A number, or a function that gets a `BatchInfo` and gives one.
+        drop_remainder: Drop the last batch if it is short.
+        per_batch_map: A function that takes a list of arrays for each input column and then a `BatchInfo`. It returns
+            a tuple with a list or an array for each output column.
+        input_columns: The columns to pass to it; by default all.
+        pad_info: As for `Dataset.padded_batch`.
+
+    The other arguments are as for `Dataset.map`.
+    """
+
+    def __init__(
+        self,
+        input_dataset: Dataset,
+        batch_size: int | Callable[[BatchInfo], int],
+        drop_remainder: bool = False,
+        num_parallel_workers: int | None = None,
+        per_batch_map: Callable[..., Any] | None = None,
+        input_columns: Names | None = None,
+        output_columns: Names | None = None,
+        python_multiprocessing: bool | None = None,
+        max_rowsize: Any = None,
+        *,
+        pad_info: PadInfo | None = None,
+    ) -> None:
+        child, names = input_dataset._stage, input_dataset.get_col_names()
+        drop, workers = _checks.flag("batch", "drop_remainder", drop_remainder), num_parallel_workers
+        collate: Collate | None = None if pad_info is None else _batching.Padding("padded_batch", names, pad_info)
+        if per_batch_map is not None:
+            if collate:
+                raise ValueError("batch: give pad_info or per_batch_map, but not both. Pad in per_batch_map.")
+            inputs = names if input_columns is None else input_dataset._known("batch", input_columns)
+            outputs = inputs if output_columns is None else checked_names("batch", output_columns)
+            function = _checked_function("batch", "per_batch_map", per_batch_map)
+            collate = _batching.PerBatchMap(child, function, inputs, outputs)
+            checked_names("batch", collate.names)
+        elif input_columns is not None or output_columns is not None:
+            raise ValueError("batch: input_columns and output_columns are those of per_batch_map, but there is none.")
+        if callable(batch_size):
+            stage: Stage = _batching.SizedByFunction(child, batch_size, drop, collate or Collate(names))
+        else:
+            stage = _pipeline_stages.Batch(child, _checks.integer("batch", "batch_size", batch_size), drop, collate)
+        may_fork = (checked_workers("batch", workers) or 1) > 1 and python_multiprocessing is not False
+        stage.facts = stage.facts.given(workers, per_batch_map is not None and not may_fork)
+        super().__init__(stage, input_dataset)
+
+
 class Source(Dataset):
     """A dataset whose samples a sampler picks."""
 
-    def __init__(self, store: Stage, sampler: samplers._Sampler, parent: Dataset | None = None) -> None:
+    def __init__(self, store: Stage, sampler: samplers._Sampler | None, parent: Dataset | None = None) -> None:
         self._store = store
-        super().__init__(self._sampled(sampler), parent)
+        super().__init__(store if sampler is None else self._sampled(store, sampler), parent)
 
-    def use_sampler(self, new_sampler: samplers._Sampler) -> None:
+    def use_sampler(self, new_sampler: samplers.AnySampler) -> None:
         """Replace this dataset's sampler. Datasets that were made from it earlier keep theirs."""
-        self._stage = self._sampled(samplers._from_arguments("use_sampler", None, None, new_sampler, None, None))
-        self._counted = None
+        self._stage, self._counted = self._sampled(self._store, samplers._checked("use_sampler", new_sampler)), None
 
-    def _sampled(self, sampler: samplers._Sampler) -> Stage:
-        if self._store.facts.indexed:
-            return _pipeline_stages.Sample(self._store, sampler)
-        if sampler._shards > 1 or sampler._first or sampler._shuffle:
+    def add_sampler(self, new_sampler: samplers.AnySampler) -> None:
+        """Let `new_sampler` pick from the samples that this dataset's sampler gives."""
+        self._stage, self._counted = self._sampled(self._stage, samplers._checked("add_sampler", new_sampler)), None
+
+    def _sampled(self, store: Stage, sampler: samplers._Sampler) -> Stage:
+        if store.facts.indexed:
+            return _picking_stages.sampled(store, sampler)
+        if sampler._shards > 1 or sampler._first or sampler._shuffle or sampler._child or not sampler._permutes:
             raise ValueError(
                 f"{type(self).__name__}: shards and samplers need a source with __getitem__ and __len__, such as a "
                 "list. Or let each rank's generator yield its own samples."
             )
-        return self._store if sampler._limit is None else _pipeline_stages.Window(self._store, 0, sampler._limit)
+        return store if sampler._limit is None else _pipeline_stages.Window(store, 0, sampler._limit)
 
 
-class _Iterator:
-    """Ends after each epoch, and then goes on with the next."""
+def zip_datasets(datasets: Sequence[Dataset]) -> Dataset:
+    """The columns of `datasets` side by side. An epoch ends with the shortest."""
+    if not isinstance(datasets, list | tuple) or len(_stages_of("zip", datasets)) < 2:
+        raise TypeError(f"zip takes a tuple of two or more datasets, but got {datasets!r:.80}.")
+    return datasets[0].zip(datasets[1:])
 
-    #: The passes that loops have begun over random data, which a `Snapshot` must know of.
-    random_passes = 0
 
-    def __init__(self, stage: Stage, epochs: int, numpy: bool, named: bool) -> None:
-        self._stage, self._named = stage, named
-        self._epochs = math.inf if epochs == -1 else _checks.integer("An iterator", "num_epochs", epochs)
-        self._load = _loading.arrays if _checks.flag("An iterator", "output_numpy", numpy) else _loading.tensors
-        self._rows: Iterator[tuple[Any, ...]] | None = None
-        self._begun = 0
+def _stages_of(owner: str, datasets: Any) -> list[Stage]:
+    listed = datasets if isinstance(datasets, list | tuple) else [datasets]
+    if not all(isinstance(dataset, Dataset) for dataset in listed):
+        raise TypeError(f"{owner} takes a dataset or several, but got {datasets!r:.80}.")
+    return [dataset._stage for dataset in listed]
 
-    def __iter__(self) -> Self:
-        return self
 
-    def __next__(self) -> Any:
-        facts = self._stage.facts
-        if self._rows is None:
-            if self._begun == self._epochs:
-                raise RuntimeError(
-                    f"This iterator has given its {self._epochs} epoch(s). Make a new one, or pass num_epochs=-1."
-                )
-            self._rows = self._load(self._stage, self._stage.epoch(facts.origin.passes))
-            self._begun += 1
-            facts.origin.passes += 1
-            _Iterator.random_passes += bool(facts.shuffled or facts.draws or facts.shuffles > 1)
-        try:
-            row = next(self._rows)
-        except StopIteration:
-            self._rows = None
-            raise
-        return dict(zip(facts.names, row, strict=True)) if self._named else list(row)
+def _checked_function(owner: str, name: str, function: Any) -> Callable[..., Any]:
+    if not callable(function):
+        raise TypeError(f"{owner}: {name} must be a function, but got {function!r:.80}.")
+    return function
 
 
 def checked_names(owner: str, names: Any) -> list[str]:

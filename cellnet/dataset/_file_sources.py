@@ -19,7 +19,7 @@ from cellnet.dataset._dataset import Names, Source, checked_names, checked_worke
 from cellnet.dataset._pipeline_stages import Stage
 from cellnet.dataset._record_stages import Records, Run, Shuffle, ordered, shuffle_mode
 from cellnet.dataset._schema import Schema
-from cellnet.dataset.samplers import _from_arguments, _Sampler
+from cellnet.dataset.samplers import AnySampler, _from_arguments, _Sampler
 
 
 class TextFileDataset(Source):
@@ -178,7 +178,7 @@ class CelebADataset(Source):
         num_parallel_workers: int | None = None,
         shuffle: bool | None = None,
         usage: str = "all",
-        sampler: _Sampler | None = None,
+        sampler: AnySampler | None = None,
         decode: bool = False,
         extensions: Sequence[str] | None = None,
         num_samples: int | None = None,

@@ -36,6 +36,12 @@ def tensors(stage: Stage, epoch: Epoch, start: int = 0) -> Iterator[tuple["Tenso
     return (tuple(map(convert, row)) for row in arrays(stage, epoch, start))
 
 
+def records(stage: Stage, epoch: Epoch) -> Iterator[tuple[Any, ...]]:
+    """The rows of an epoch, each with its keys last."""
+    for rows in chunks(stage, epoch):
+        yield from _rows.each_record(rows)
+
+
 def chunks(stage: Stage, epoch: Epoch, start: int = 0) -> Iterator[Rows]:
     facts, read = stage.facts, stage.open(epoch)
     end = stage.length(epoch.once) if facts.indexed else sys.maxsize

@@ -12,7 +12,7 @@ from cellnet._io.record_files import FileNames
 from cellnet.dataset import _rows
 from cellnet.dataset._dataset import Names, Source, checked_names, checked_workers
 from cellnet.dataset._record_stages import Records, Shuffle, ordered, shuffle_mode
-from cellnet.dataset.samplers import _from_arguments, _Sampler
+from cellnet.dataset.samplers import AnySampler, _from_arguments
 
 
 class MindDataset(Source):
@@ -35,7 +35,7 @@ class MindDataset(Source):
         shuffle: bool | Shuffle | None = None,
         num_shards: int | None = None,
         shard_id: int | None = None,
-        sampler: _Sampler | None = None,
+        sampler: AnySampler | None = None,
         padded_sample: Mapping[str, Any] | None = None,
         num_padded: int | None = None,
         num_samples: int | None = None,

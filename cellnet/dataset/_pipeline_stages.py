@@ -14,8 +14,11 @@ import numpy as np
 
 from cellnet.dataset import _random, _rows, config
 from cellnet.dataset._rows import Reader, Rows
-from cellnet.dataset._transform import Step, UserFunction
+from cellnet.dataset._transform import Step
 from cellnet.dataset.samplers import _Sampler
+
+#: Under an endless repeat, the rounds of each epoch are numbered from a multiple of this.
+ENDLESS_ROUNDS = 1 << 32
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,10 @@ class Epoch:
     fixed_order: int | bool | None = None
     #: Under a sampler that deals samples out to ranks, which must therefore all hold the same ones.
     dealt: bool = False
+    #: Under a sampler that may take a sample again: what tells this time's draws from the others'.
+    salt: tuple[int, ...] = ()
+    #: The epoch as the user's loop counts it. Under a repeat, `number` counts its rounds.
+    of_loop: int = 0
 
     def order_key(self, depth: int) -> int | None:
         """The key for a shuffle that has `depth` others before it."""
@@ -38,7 +45,7 @@ class Epoch:
         return None if self.fixed_order is False else _random.key_of(self.fixed_order, depth)
 
     def sample_key(self, rank: int = 0) -> int:
-        return _random.key_of(self.seed, self.number, 1, rank)
+        return _random.key_of(self.seed, self.number, 1, rank, *self.salt)
 
 
 @dataclass
@@ -84,9 +91,18 @@ class Facts:
 class Stage:
     """By itself, one that passes on the rows of `child`."""
 
+    #: The children after the first.
+    others: tuple["Stage", ...] = ()
+    #: Whether it is never indexed, even if its children are.
+    in_order = False
+
     def __init__(self, child: "Stage", **changes: Any) -> None:
         self.child = child
         self.facts: Facts = replace(child.facts, **changes)
+
+    @property
+    def children(self) -> tuple["Stage", ...]:
+        return self.child, *self.others
 
     def size(self, once: bool = False) -> int | None:
         """The rows in an epoch, unless only counting would tell."""
@@ -108,7 +124,7 @@ class Stage:
     def epoch(self, number: int, once: bool = False) -> Epoch:
         # Shards must agree on the order, and cannot ask each other: one rank may be reading alone.
         agreed = self.facts.sharded or once or config._chosen_seed() is not None
-        return Epoch(config.get_seed() if agreed else self.facts.origin.entropy, number, once)
+        return Epoch(config.get_seed() if agreed else self.facts.origin.entropy, number, once, of_loop=number)
 
 
 class Sample(Stage):
@@ -167,15 +183,9 @@ class Select(Stage):
 
 class Map(Stage):
     def __init__(self, child: Stage, steps: Sequence[Step], inputs: Sequence[str], outputs: Sequence[str]) -> None:
-        before = child.facts.names
-        if len(inputs) == len(outputs):
-            renamed = dict(zip(inputs, outputs, strict=True))
-            names = [renamed.get(name, name) for name in before]
-        else:
-            names = [*outputs, *(name for name in before if name not in inputs)]
         draws = child.facts.draws + sum(step._draws for step in steps)
-        may_wait = child.facts.may_wait or any(isinstance(step, UserFunction) for step in steps)
-        super().__init__(child, names=tuple(names), draws=draws, may_wait=may_wait)
+        may_wait = child.facts.may_wait or any(step._runs_user_code for step in steps)
+        super().__init__(child, names=names_after(child.facts.names, inputs, outputs), draws=draws, may_wait=may_wait)
         self._steps, self._inputs, self._outputs = steps, inputs, outputs
 
     def open(self, epoch: Epoch) -> Reader:
@@ -186,7 +196,7 @@ class Map(Stage):
         columns, draws = [named.pop(name) for name in self._inputs], self.child.facts.draws
         for step in self._steps:
             draws += step._draws
-            columns = step._apply(columns, _salted(rows.keys, draws) if step._draws else rows.keys)
+            columns = step._apply(columns, _rows.salted(rows.keys, draws) if step._draws else rows.keys)
         if len(columns) != len(self._outputs):
             raise ValueError(
                 f"map: the operations gave {len(columns)} value(s) for the columns {list(self._outputs)}. "
@@ -198,10 +208,25 @@ class Map(Stage):
         return Rows([named[name] for name in self.facts.names], rows.keys)
 
 
+class Collate:
+    """Makes some rows into one batch, whose columns have `names`."""
+
+    runs_user_code = False
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = tuple(names)
+
+    def stacked(self, rows: Rows, epoch: Epoch, number: int) -> list[np.ndarray]:
+        """The columns of the epoch's batch `number`."""
+        return [_rows.stacked(_rows.cells(c), name) for c, name in zip(rows.columns, self.names, strict=True)]
+
+
 class Batch(Stage):
-    def __init__(self, child: Stage, size: int, drop_remainder: bool) -> None:
+    def __init__(self, child: Stage, size: int, drop_remainder: bool, collate: Collate | None = None) -> None:
         super().__init__(child, grain=max(1, child.facts.grain // size), as_sampled=False, batch_size=size)
-        self._size, self._drop = size, drop_remainder
+        if collate:
+            self.facts = replace(self.facts, names=collate.names, draws=self.facts.draws + collate.runs_user_code)
+        self._size, self._drop, self._collate = size, drop_remainder, collate
 
     def _samples(self, once: bool) -> int | None:
         count, facts = self.child.size(once), self.child.facts
@@ -229,8 +254,13 @@ class Batch(Stage):
                 rows = rows.each(lambda column: column[: len(column) - len(column) % size])
             if not len(rows):
                 return _rows.nothing()
+            keys = _rows.in_batches(rows.keys, size, None)
+            if self._collate:
+                parts = (rows.pick(np.arange(n, min(n + size, len(rows)))) for n in range(0, len(rows), size))
+                made = map(self._collate.stacked, parts, itertools.repeat(epoch), positions.tolist())
+                return _rows.rows_of(list(made), keys)
             columns = [_rows.in_batches(c, size, name) for c, name in zip(rows.columns, facts.names, strict=True)]
-            return Rows(columns, _rows.in_batches(rows.keys, size, None))
+            return Rows(columns, keys)
 
         return batches
 
@@ -268,7 +298,7 @@ class Repeat(Stage):
         return None if size is None or self._count is None else size * self._count
 
     def open(self, epoch: Epoch) -> Reader:
-        first = epoch.number * self._count if self._count else (epoch.number + 1) << 32
+        first = epoch.number * self._count if self._count else (epoch.number + 1) * ENDLESS_ROUNDS
 
         def open_round(number: int) -> Reader:
             return self.child.open(replace(epoch, number=first + number))
@@ -286,13 +316,8 @@ class Repeat(Stage):
             if reached < np.inf:  # It has been read in order, so earlier rounds are over.
                 for number in [number for number in opened if number < rounds[0]]:
                     del opened[number]
-            parts = []
-            for number in np.unique(rounds).tolist():
-                if number not in opened:
-                    opened[number] = open_round(number)
-                parts.append(opened[number](places[rounds == number]))
-            rows = _rows.joined(parts)
-            return rows if len(parts) == 1 else rows.pick(np.argsort(np.argsort(rounds, kind="stable")))
+            opened.update({number: open_round(number) for number in sorted({*rounds.tolist()} - opened.keys())})
+            return _rows.by_group(rounds, lambda number, at: opened[number](places[at]))
 
         return read if size else lambda positions: _rows.nothing()
 
@@ -335,16 +360,19 @@ def one_round(stage: Stage) -> Stage:
     if isinstance(stage, Repeat) and stage._count is None:
         return one_round(stage.child)
     stage = copy.copy(stage)
-    stage.child = one_round(stage.child)
-    stage.facts = replace(stage.facts, endless=False, indexed=stage.child.facts.indexed)
+    stage.child, stage.others = one_round(stage.child), tuple(map(one_round, stage.others))
+    indexed = not stage.in_order and all(child.facts.indexed for child in stage.children)
+    stage.facts = replace(stage.facts, endless=False, indexed=indexed)
     return stage
+
+
+def names_after(before: Sequence[str], inputs: Sequence[str], outputs: Sequence[str]) -> tuple[str, ...]:
+    """As many outputs as inputs take their places. Otherwise they come first."""
+    if len(inputs) != len(outputs):
+        return *outputs, *(name for name in before if name not in inputs)
+    renamed = dict(zip(inputs, outputs, strict=True))
+    return tuple(renamed.get(name, name) for name in before)
 
 
 def _then(read: Reader, function: Callable[[Rows], Rows]) -> Reader:
     return lambda positions: function(rows) if len(rows := read(positions)) else rows
-
-
-def _salted(keys: _rows.Column, number: int) -> _rows.Column:
-    if isinstance(keys, list):
-        return [_random.derive(row[None], number)[0, ...] for row in keys]
-    return _random.derive(keys, number)

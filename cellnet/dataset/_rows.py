@@ -8,6 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from cellnet import _checks
+from cellnet.dataset import _random
+
 #: One array whose first axis counts the rows or, where the rows differ in shape, a list of them.
 Column = np.ndarray | list[Any]
 
@@ -73,6 +76,27 @@ def joined(parts: Sequence[Rows]) -> Rows:
     return Rows(columns, _joined([part.keys for part in parts]))
 
 
+def by_group(groups: np.ndarray, make: Callable[[int, np.ndarray], Rows]) -> Rows:
+    """A row for each item of `groups`. `make` gets a group's number and its places, and gives those rows."""
+    parts = [make(group, np.flatnonzero(groups == group)) for group in np.unique(groups).tolist()]
+    rows = joined(parts)
+    return rows if len(parts) == 1 else rows.pick(np.argsort(np.argsort(groups, kind="stable")))
+
+
+def salted(keys: Column, number: int) -> Column:
+    """Other keys of the same shape."""
+    if isinstance(keys, list):
+        return [_random.derive(row[None], number)[0, ...] for row in keys]
+    return _random.derive(keys, number)
+
+
+def first_keys(keys: Column) -> np.ndarray:
+    """One key for each row. That of a batch is its first sample's."""
+    if isinstance(keys, list):
+        return np.array([row.flat[0] for row in keys], np.uint64)
+    return keys.reshape(len(keys), -1)[:, 0]
+
+
 def _joined(pieces: Sequence[Any]) -> Column:
     if all(isinstance(piece, np.ndarray) for piece in pieces) and len({(p.shape[1:], p.dtype) for p in pieces}) == 1:
         return np.concatenate(pieces)
@@ -86,10 +110,10 @@ def in_batches(column: Column, size: int, name: str | None) -> Column:
     batches = [column[start : start + size] for start in range(0, len(column), size)]
     if isinstance(column, np.ndarray):
         return batches
-    return [_stacked(batch, name) for batch in batches]
+    return [stacked(batch, name) for batch in batches]
 
 
-def _stacked(values: Any, name: str | None) -> np.ndarray:
+def stacked(values: Any, name: str | None) -> np.ndarray:
     shapes = list(dict.fromkeys(value.shape for value in values))
     if len(shapes) > 1 and name is None:  # Batches of several sizes, which a function has made alike.
         return np.array([keys.flat[0] for keys in values])
@@ -105,10 +129,18 @@ def records(read: Reader, count: int) -> Iterator[tuple[Any, ...]]:
     """Each row of a dataset that is not indexed, with its keys last. It is read `count` rows at a time."""
     for start in itertools.count(0, count):
         rows = read(np.arange(start, start + count))
-        # Copies, since a row that waits in a buffer would keep its whole chunk alive.
-        yield from (tuple(map(np.copy, row)) for row in zip(*map(cells, (*rows.columns, rows.keys)), strict=True))
+        yield from each_record(rows)
         if len(rows) < count:
             return
+
+
+def each_record(rows: Rows) -> Iterator[tuple[Any, ...]]:
+    # Copies, since a row that waits in a buffer would keep its whole chunk alive.
+    return (tuple(cell.copy() for cell in row) for row in zip(*map(cells, (*rows.columns, rows.keys)), strict=True))
+
+
+def from_records(found: Sequence[tuple[Any, ...]]) -> Rows:
+    return rows_of([row[:-1] for row in found], column_of([row[-1] for row in found])) if found else nothing()
 
 
 def in_turn(items: Iterator[Any]) -> Callable[[np.ndarray], list[Any]]:
@@ -126,12 +158,36 @@ def in_turn(items: Iterator[Any]) -> Callable[[np.ndarray], list[Any]]:
 def reader_of(items: Iterator[tuple[Any, ...]]) -> Reader:
     """The reverse of `records`."""
     take = in_turn(items)
+    return lambda positions: from_records(take(positions))
 
-    def read(positions: np.ndarray) -> Rows:
-        found = take(positions)
-        return rows_of([row[:-1] for row in found], column_of([row[-1] for row in found])) if found else nothing()
 
-    return read
+def checked_shape(owner: str, shape: Any) -> list[int | None] | None:
+    """A shape to pad to, in which a length may be None."""
+    if shape is not None and not isinstance(shape, list | tuple):
+        raise TypeError(f"{owner}: the shape to pad to must be a list, such as [128], but got {shape!r}.")
+    return None if shape is None else [n if n is None else _checks.integer(owner, "a padded length", n) for n in shape]
+
+
+def padded(owner: str, array: np.ndarray, shape: Sequence[int | None], value: Any) -> np.ndarray:
+    """`array` with each axis cut or filled to `shape`, where None keeps one. By default with 0, or an empty string."""
+    if len(shape) != array.ndim:
+        raise ValueError(
+            f"{owner}: a row of shape {array.shape} cannot be padded to {list(shape)}, which has other axes."
+        )
+    sizes = [have if wanted is None else wanted for have, wanted in zip(array.shape, shape, strict=True)]
+    result, kept = filled(owner, array, sizes, value), tuple(map(slice, map(min, sizes, array.shape)))
+    result[kept] = array[kept]
+    return result
+
+
+def filled(owner: str, like: np.ndarray, shape: Sequence[int], value: Any) -> np.ndarray:
+    """An array of `value`, whose dtype is that of `like`, or for strings a wide enough one."""
+    if value is None:
+        return np.zeros(shape, like.dtype)
+    if isinstance(value, str | bytes) != (like.dtype.kind in "SU"):
+        raise TypeError(f"{owner}: a column of {like.dtype} cannot be filled with {value!r}. Give a value of its kind.")
+    dtype = np.result_type(like, np.array(value, like.dtype.kind)) if like.dtype.kind in "SU" else like.dtype
+    return np.full(shape, np.array(value).astype(dtype))
 
 
 def is_picture(value: Any) -> bool:

@@ -1,6 +1,6 @@
 """The first stages of pipelines, which hold samples in their stored order."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +59,7 @@ class _Python(Stage):
         names = self.facts.names
         if isinstance(item, dict) and all(name in item for name in names):
             item = [item[name] for name in names]
-        values = item if isinstance(item, tuple | list) else (item,)
+        values = tuple(item) if isinstance(item, tuple | list | Generator) else (item,)
         if len(values) != len(names):
             raise ValueError(
                 f"GeneratorDataset: the source gave {len(values)} value(s) for the columns {list(names)}. "

@@ -14,7 +14,7 @@ from cellnet._io.data_error import DataError
 from cellnet.dataset import _rows, _source_stages
 from cellnet.dataset._dataset import Names, Source, checked_names, checked_workers
 from cellnet.dataset._transform import numpy_dtype
-from cellnet.dataset.samplers import _from_arguments, _Sampler
+from cellnet.dataset.samplers import AnySampler, _from_arguments
 
 Folder = str | os.PathLike[str]
 
@@ -33,7 +33,7 @@ class _Standard(Source):
         num_samples: int | None = None,
         num_parallel_workers: int | None = None,
         shuffle: bool | None = None,
-        sampler: _Sampler | None = None,
+        sampler: AnySampler | None = None,
         num_shards: int | None = None,
         shard_id: int | None = None,
         cache: None = None,
@@ -100,7 +100,7 @@ class ImageFolderDataset(Source):
         num_samples: int | None = None,
         num_parallel_workers: int | None = None,
         shuffle: bool | None = None,
-        sampler: _Sampler | None = None,
+        sampler: AnySampler | None = None,
         extensions: Sequence[str] | None = None,
         class_indexing: Mapping[str, int] | None = None,
         decode: bool = False,
@@ -155,7 +155,7 @@ class GeneratorDataset(Source):
         num_samples: int | None = None,
         num_parallel_workers: int | None = 1,
         shuffle: bool | None = None,
-        sampler: _Sampler | None = None,
+        sampler: AnySampler | None = None,
         num_shards: int | None = None,
         shard_id: int | None = None,
         python_multiprocessing: bool = True,
@@ -203,7 +203,7 @@ class NumpySlicesDataset(Source):
         num_samples: int | None = None,
         num_parallel_workers: int | None = 1,
         shuffle: bool | None = None,
-        sampler: _Sampler | None = None,
+        sampler: AnySampler | None = None,
         num_shards: int | None = None,
         shard_id: int | None = None,
     ) -> None:
@@ -224,6 +224,16 @@ class NumpySlicesDataset(Source):
         sampler = _from_arguments(owner, num_samples, shuffle, sampler, num_shards, shard_id)
         workers = checked_workers(owner, num_parallel_workers)
         super().__init__(_source_stages.Arrays(names, columns, None if workers == 1 else workers), sampler)
+
+
+class PaddedDataset(NumpySlicesDataset):
+    """Samples to append to a dataset, so that its shards come out even. Each is a dict with a value for each column."""
+
+    def __init__(self, padded_samples: Sequence[Mapping[str, Any]]) -> None:
+        samples = padded_samples if isinstance(padded_samples, list | tuple) else ()
+        if not samples or not all(isinstance(s, Mapping) and s.keys() == samples[0].keys() for s in samples):
+            raise ValueError(f"PaddedDataset takes a list of dicts with the same keys, but got {padded_samples!r:.80}.")
+        super().__init__({name: [sample[name] for sample in samples] for name in samples[0]}, shuffle=False)
 
 
 def _column(values: Any) -> _rows.Column:

@@ -13,6 +13,7 @@ from cellnet.dataset._rows import Column
 class Step:
     #: Whether it may be random, and so needs keys of its own.
     _draws = False
+    _runs_user_code = False
 
     def _apply(self, columns: list[Column], keys: Column) -> list[Column]:
         raise NotImplementedError
@@ -53,16 +54,36 @@ class Transform(Step):
         raise NotImplementedError
 
 
-class UserFunction(Step):
-    _draws = True
+class RowTransform(Transform):
+    """Takes one row at a time, which after `batch` is a whole batch."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def _column(self, column: Column, keys: Column) -> Column:
+        return _rows.column_of([self._value(np.asarray(value)) for value in _rows.cells(column)])
+
+    def _value(self, value: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+
+class TypeCast(Transform):
+    """Cast to `data_type`, a dtype of cellnet's or NumPy's."""
+
+    def __init__(self, data_type: Any) -> None:
+        self._dtype = numpy_dtype("TypeCast", data_type)
+
+    def _samples(self, samples: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        return samples.astype(self._dtype, copy=False)
+
+
+class UserFunction(Step):
+    _draws = _runs_user_code = True
+
+    def __init__(self, function: Callable[..., Any], owner: str = "map") -> None:
         self._function, self._calls = function, _random.SeededCalls()
-        self._name = f"map's function {getattr(function, '__name__', type(function).__name__)}"
+        self._name = f"{owner}'s function {getattr(function, '__name__', type(function).__name__)}"
 
     def _apply(self, columns: list[Column], keys: Column) -> list[Column]:
-        first_keys = [int(row.flat[0]) for row in keys] if isinstance(keys, list) or keys.ndim > 1 else keys.tolist()
-        results = self._calls(self._call, list(zip(*map(_rows.cells, columns), strict=True)), first_keys)
+        rows = list(zip(*map(_rows.cells, columns), strict=True))
+        results = self._calls(self._call, rows, _rows.first_keys(keys).tolist())
         if len(counts := {len(result) for result in results}) > 1:
             raise ValueError(f"{self._name} gave {min(counts)} value(s) for one row and {max(counts)} for another.")
         return _rows.rows_of(results, keys).columns

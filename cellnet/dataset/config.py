@@ -1,10 +1,16 @@
 """Settings for all datasets."""
 
+from collections.abc import Callable
+from typing import Any
+
 from cellnet import _checks, _messages
 
 __all__ = [
-    "get_num_parallel_workers", "get_prefetch_size", "get_seed", "set_enable_shared_mem", "set_num_parallel_workers",
-    "set_prefetch_size", "set_seed",
+    "get_auto_num_workers", "get_enable_autotune", "get_enable_shared_mem", "get_enable_watchdog",
+    "get_multiprocessing_timeout_interval", "get_num_parallel_workers", "get_numa_enable", "get_prefetch_size",
+    "get_seed", "set_auto_num_workers", "set_enable_autotune", "set_enable_shared_mem", "set_enable_watchdog",
+    "set_multiprocessing_timeout_interval", "set_num_parallel_workers", "set_numa_enable", "set_prefetch_size",
+    "set_seed",
 ]  # fmt: skip
 
 _DEFAULT_SEED = 5489
@@ -51,6 +57,27 @@ def set_enable_shared_mem(enable: bool) -> None:
     """With False, workers send their results through pipes. That is slower, but needs no room in ``/dev/shm``."""
     global _shared_memory
     _shared_memory = _checks.flag("dataset.config.set_enable_shared_mem", "enable", enable)
+
+
+def get_enable_shared_mem() -> bool:
+    return _shared_memory
+
+
+def _hint(default: Any) -> tuple[Callable[..., None], Callable[[], Any]]:
+    values = [default]
+
+    def setter(*args: Any, **kwargs: Any) -> None:
+        """Tunes MindSpore's own workers and changes no row, so the value is only kept for the getter."""
+        values[0] = (*args, *kwargs.values())[0]
+
+    return setter, lambda: values[0]
+
+
+set_auto_num_workers, get_auto_num_workers = _hint(False)
+set_enable_autotune, get_enable_autotune = _hint(False)
+set_enable_watchdog, get_enable_watchdog = _hint(True)
+set_multiprocessing_timeout_interval, get_multiprocessing_timeout_interval = _hint(300)
+set_numa_enable, get_numa_enable = _hint(False)
 
 
 def _chosen_seed() -> int | None:

@@ -25,6 +25,7 @@ MODULES = (
     "dataset",
     "dataset.vision",
     "dataset.transforms",
+    "dataset.text",
     "mindrecord",
 )
 

@@ -279,7 +279,6 @@ def test_importing_datasets_needs_no_torch():
     [
         (lambda: numbers(num_shards=2), "both num_shards and shard_id"),
         (lambda: numbers(num_shards=2, shard_id=2), "from 0 to 1, but got 2"),
-        (lambda: numbers(sampler=[1, 2]), "list as sampler is not implemented"),
         (lambda: numbers().map(abs, "image"), r"no column 'image'.*\['column_0'\]"),
         (lambda: numbers().map(vision.HWC2CHW), r"HWC2CHW\(...\)"),
         (lambda: numbers().map(lambda n: (n, n)), "2 value.*output_columns"),
@@ -287,7 +286,6 @@ def test_importing_datasets_needs_no_torch():
         (lambda: numbers().map(vision.Resize(4)), "Resize takes an image.*input_columns"),
         (lambda: numbers().map(transforms.OneHot(9)), "from 0 to 8, but got 9"),
         (lambda: numbers().batch(0), "batch_size must be at least 1"),
-        (lambda: numbers().batch(2, per_batch_map=abs), "per_batch_map is not implemented"),
         (lambda: numbers().split([5, 4]), "add up to the dataset's 10 rows"),
         (lambda: numbers().split([0.99, 0.01]), "leaves a part empty"),
         (lambda: numbers(num_shards=2, shard_id=0).split([0.5, 0.5]), "use_sampler"),

@@ -1,5 +1,4 @@
 """The path of MindSpore 1.x."""
 
-from cellnet.dataset.transforms.transforms import Compose, OneHot, TypeCast
-
-__all__ = ["Compose", "OneHot", "TypeCast"]
+from cellnet.dataset.transforms.transforms import *  # noqa: F403
+from cellnet.dataset.transforms.transforms import __all__ as __all__

@@ -8,6 +8,7 @@ import numpy as np
 from cellnet import _checks
 from cellnet.dataset import _rows
 from cellnet.dataset._transform import Transform
+from cellnet.dataset.vision.utils import Inter
 
 
 class ImageTransform(Transform):
@@ -61,3 +62,23 @@ def interval(owner: str, name: str, value: Any, minimum: float = 0.0, maximum: f
     if len(ends) != 2 or ends[0] > ends[1]:
         raise ValueError(f"{owner}: {name} must be (least, most), but got {value!r}.")
     return ends[0], ends[1]
+
+
+def checked_mode(owner: str, mode: Any) -> Inter:
+    if not isinstance(mode, Inter):
+        raise TypeError(f"{owner}: interpolation must be an Inter, such as Inter.BILINEAR, but got {mode!r}.")
+    return mode
+
+
+def checked_fill(owner: str, value: Any) -> tuple[int, ...]:
+    """(red, green, blue), for which one grey value may stand."""
+    fill = _checks.integers(owner, "fill_value", value, 3, minimum=0)
+    _checks.number(owner, "fill_value", max(fill), 0, 255)
+    return fill
+
+
+def cast(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """`values` as `dtype`. For integers they are rounded and kept in range."""
+    if dtype.kind in "iu":
+        values = np.rint(values).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return values.astype(dtype, copy=False)

@@ -5,16 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from cellnet import _checks
+from cellnet import _checks, _messages
 from cellnet._io import image_files
 from cellnet.dataset import _random, _rows
-from cellnet.dataset.vision._base import ImageTransform, interval
+from cellnet.dataset._choices import RandomChoice
+from cellnet.dataset.vision._base import ImageTransform, checked_fill, checked_mode, interval, numbers
 from cellnet.dataset.vision._resize import resize, resize_picture
 from cellnet.dataset.vision.utils import Border, Inter
 
 __all__ = [
-    "CenterCrop", "CutOut", "Pad", "RandomCrop", "RandomCropDecodeResize", "RandomHorizontalFlip", "RandomResizedCrop",
-    "RandomVerticalFlip", "Resize",
+    "CenterCrop", "Crop", "CutOut", "HorizontalFlip", "Pad", "RandomCrop", "RandomCropDecodeResize", "RandomErasing",
+    "RandomHorizontalFlip", "RandomResize", "RandomResizedCrop", "RandomVerticalFlip", "Resize", "VerticalFlip",
 ]  # fmt: skip
 
 Size = int | Sequence[int]
@@ -26,7 +27,7 @@ class Resize(ImageTransform):
     def __init__(self, size: Size, interpolation: Inter = Inter.BILINEAR) -> None:
         size = size[0] if isinstance(size, list | tuple) and len(size) == 1 else size
         self._size, self._keeps_ratio = _checks.integers("Resize", "size", size, 2), not isinstance(size, list | tuple)
-        self._mode = _interpolation("Resize", interpolation)
+        self._mode = checked_mode("Resize", interpolation)
 
     def _target(self, height: int, width: int) -> tuple[int, int]:
         if not self._keeps_ratio:
@@ -39,6 +40,29 @@ class Resize(ImageTransform):
 
     def _picture(self, picture: Any, keys: np.ndarray) -> Any:
         return resize_picture(picture, *self._target(picture.height, picture.width), self._mode)
+
+
+class RandomResize(RandomChoice):
+    """`Resize` with nearest, bilinear, bicubic or area interpolation."""
+
+    def __init__(self, size: Size) -> None:
+        super().__init__([Resize(size, mode) for mode in (Inter.NEAREST, Inter.BILINEAR, Inter.BICUBIC, Inter.AREA)])
+
+
+class Crop(ImageTransform):
+    """Cut out `size`, which is (height, width) or one length for both, from the `coordinates` (top, left) on."""
+
+    _keeps_pictures = False
+
+    def __init__(self, coordinates: Sequence[int], size: Size) -> None:
+        self._corner = _checks.integers("Crop", "coordinates", coordinates, 2, minimum=0)
+        self._size = _checks.integers("Crop", "size", size, 2)
+
+    def _images(self, images: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        (top, left), (height, width) = self._corner, self._size
+        if top + height > images.shape[1] or left + width > images.shape[2]:
+            raise ValueError(f"Crop cannot cut {self._size} at {self._corner} out of {images.shape[1:3]} pixels.")
+        return images[:, top : top + height, left : left + width]
 
 
 class CenterCrop(ImageTransform):
@@ -68,8 +92,7 @@ class Pad(ImageTransform):
         owner = type(self).__name__
         padding = tuple(padding) * 2 if isinstance(padding, list | tuple) and len(padding) == 2 else padding
         self._padding = _checks.integers(owner, "padding", padding, 4, minimum=0)
-        self._fill = _checks.integers(owner, "fill_value", fill_value, 3, minimum=0)
-        _checks.number(owner, "fill_value", max(self._fill), 0, 255)
+        self._fill = checked_fill(owner, fill_value)
         self._border = _checks.choice(owner, "padding_mode", padding_mode, tuple(Border))
 
     def _images(self, images: np.ndarray, keys: np.ndarray) -> np.ndarray:
@@ -132,6 +155,24 @@ class RandomVerticalFlip(_RandomFlip):
     _axis = 1
 
 
+class HorizontalFlip(RandomHorizontalFlip):
+    """Swap left and right."""
+
+    _draws = _keeps_pictures = False
+
+    def __init__(self) -> None:
+        super().__init__(1)
+
+
+class VerticalFlip(RandomVerticalFlip):
+    """Swap top and bottom."""
+
+    _draws = _keeps_pictures = False
+
+    def __init__(self) -> None:
+        super().__init__(1)
+
+
 class RandomResizedCrop(ImageTransform):
     """Cut out a random part, and resize it to `size`.
 
@@ -156,7 +197,7 @@ class RandomResizedCrop(ImageTransform):
         owner = type(self).__name__
         self._height, self._width = _checks.integers(owner, "size", size, 2)
         self._scale, self._ratio = interval(owner, "scale", scale), interval(owner, "ratio", ratio, 1e-9)
-        self._mode = _interpolation(owner, interpolation)
+        self._mode = checked_mode(owner, interpolation)
         self._attempts = _checks.integer(owner, "max_attempts", max_attempts)
 
     def _box(self, height: int, width: int, key: np.ndarray) -> tuple[int, int, int, int]:
@@ -223,10 +264,59 @@ class CutOut(ImageTransform):
         return images
 
 
-def _interpolation(owner: str, mode: Any) -> Inter:
-    if not isinstance(mode, Inter):
-        raise TypeError(f"{owner}: interpolation must be an Inter, such as Inter.BILINEAR, but got {mode!r}.")
-    return mode
+class RandomErasing(ImageTransform):
+    """With the probability `prob`, fill a random box of an image whose channels come first.
+
+    Args:
+        scale: The least and the most of the image's area that the box has.
+        ratio: The least and the most that its width is of its height.
+        value: A number, one for each channel, or ``"random"`` for standard normal noise.
+        inplace: Has no meaning here, since your array is never changed.
+        max_attempts: How often to draw a box that may not fit, before leaving the image as it is.
+    """
+
+    _draws = True
+    _keeps_pictures = False
+
+    def __init__(
+        self,
+        prob: float = 0.5,
+        scale: Sequence[float] = (0.02, 0.33),
+        ratio: Sequence[float] = (0.3, 3.3),
+        value: float | Sequence[float] | str = 0,
+        inplace: bool = False,
+        max_attempts: int = 10,
+    ) -> None:
+        owner = "RandomErasing"
+        self._probability = _checks.number(owner, "prob", prob, 0, 1)
+        self._scale, self._ratio = interval(owner, "scale", scale), interval(owner, "ratio", ratio, 1e-9)
+        listed = value if isinstance(value, list | tuple) else [value]
+        self._fill = None if value == "random" else np.array(numbers(owner, "value", listed))[:, None, None]
+        self._attempts = _checks.integer(owner, "max_attempts", max_attempts)
+
+    def _grey(self, images: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        return self._images(images[:, None], keys)[:, 0]
+
+    def _images(self, images: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        _, channels, height, width = images.shape
+        if self._fill is not None and len(self._fill) not in (1, channels):
+            raise ValueError(f"RandomErasing has {len(self._fill)} values, but the first axis has {channels} channels.")
+        if width in (1, 3) and channels > 4:
+            _messages.warn_once(
+                "RandomErasing takes the first axis for the channels. Put it after HWC2CHW or ToTensor."
+            )
+        (least, most), (narrowest, widest) = self._scale, self._ratio
+        for n in np.flatnonzero(_random.uniform(keys, 1)[0] < self._probability):
+            random = _random.stream(int(keys[n]))
+            for _ in range(self._attempts):
+                area, ratio = height * width * random.uniform(least, most), random.uniform(narrowest, widest)
+                rows, columns = round((area / ratio) ** 0.5), round((area * ratio) ** 0.5)
+                if rows < height and columns < width:
+                    top, left = random.randint(height - rows + 1), random.randint(width - columns + 1)
+                    box = images[n, :, top : top + rows, left : left + columns]
+                    box[...] = random.standard_normal(box.shape) if self._fill is None else self._fill
+                    break
+        return images
 
 
 def _padded(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cellnet.dataset.vision._base import cast
 from cellnet.dataset.vision.utils import Inter
 
 if TYPE_CHECKING:
@@ -35,9 +36,7 @@ def resize(images: np.ndarray, height: int, width: int, mode: Inter) -> np.ndarr
     if images.dtype == np.uint8 and taps in (_linear, _box_linear):
         return _fixed_point(taps, images.shape[1:], height, width)(images)
     result = _weighted(_weighted(images, taps(old_width, width), 2), taps(old_height, height), 1)
-    if images.dtype.kind in "iu":
-        result = np.rint(result).clip(np.iinfo(images.dtype).min, np.iinfo(images.dtype).max)
-    return result.astype(images.dtype, copy=False)
+    return cast(result, images.dtype)
 
 
 def resize_picture(picture: "Image", height: int, width: int, mode: Inter) -> "Image":

@@ -1,7 +1,9 @@
 """Transforms that change the values of pixels, or the form in which an image is held."""
 
 import math
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from cellnet.dataset import _random, _rows
 from cellnet.dataset._rows import Column
 from cellnet.dataset._transform import Transform, numpy_dtype
 from cellnet.dataset.vision._base import ImageTransform, interval, numbers
+from cellnet.dataset.vision.utils import ImageReadMode
 
 Amount = float | Sequence[float]
 
@@ -37,6 +40,20 @@ class ToPIL(Transform):
             return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
 
         return [value if _rows.is_picture(value) else picture(value) for value in _rows.cells(column)]
+
+
+class ToNumpy(Transform):
+    """One of Pillow's images as an array."""
+
+    def _samples(self, samples: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        return samples
+
+
+def read_image(filename: str | os.PathLike[str], mode: ImageReadMode = ImageReadMode.UNCHANGED) -> np.ndarray:
+    """An image file as uint8 (height, width, channels), with one channel or three."""
+    _checks.choice("read_image", "mode", mode, tuple(ImageReadMode))
+    picture = image_files.decode(image_files.read_file(Path(filename)), keep_grey=mode != ImageReadMode.COLOR)
+    return np.atleast_3d(np.array(picture.convert("L") if mode == ImageReadMode.GRAYSCALE else picture))
 
 
 class HWC2CHW(ImageTransform):
@@ -130,19 +147,22 @@ class RandomColorAdjust(ImageTransform):
     def __init__(
         self, brightness: Amount = (1, 1), contrast: Amount = (1, 1), saturation: Amount = (1, 1), hue: Amount = (0, 0)
     ) -> None:
+        owner = type(self).__name__
         self._ranges = np.array([
-            _amounts("brightness", brightness, 1, 0, math.inf),
-            _amounts("contrast", contrast, 1, 0, math.inf),
-            _amounts("saturation", saturation, 1, 0, math.inf),
-            _amounts("hue", hue, 0, -0.5, 0.5),
+            _amounts(owner, "brightness", brightness, 1, 0, math.inf),
+            _amounts(owner, "contrast", contrast, 1, 0, math.inf),
+            _amounts(owner, "saturation", saturation, 1, 0, math.inf),
+            _amounts(owner, "hue", hue, 0, -0.5, 0.5),
         ])  # fmt: skip
 
     def _images(self, images: np.ndarray, keys: np.ndarray) -> np.ndarray:
-        if images.shape[3] != 3:
-            raise ValueError(f"RandomColorAdjust takes RGB images of (height, width, 3), but got {images.shape[1:]}.")
+        changes = [n for n, unchanged in enumerate((1, 1, 1, 0)) if (self._ranges[n] != unchanged).any()]
+        if images.shape[3] != 3 and changes != [0]:  # Brightness alone needs no colours.
+            raise ValueError(
+                f"{type(self).__name__} takes RGB images of (height, width, 3), but got {images.shape[1:]}."
+            )
         draws, least, most = _random.uniform(keys, 8), self._ranges[:, :1], self._ranges[:, 1:]
         amounts = (least + draws[:4] * (most - least)).astype(np.float32)[..., None, None, None]
-        changes = [n for n, unchanged in enumerate((1, 1, 1, 0)) if (self._ranges[n] != unchanged).any()]
         for turn in draws[4:][changes].argsort(axis=0):
             for place, change in enumerate(changes):
                 if len(chosen := np.flatnonzero(turn == place)):
@@ -151,11 +171,13 @@ class RandomColorAdjust(ImageTransform):
         return images
 
 
-def _amounts(name: str, value: Any, unchanged: float, minimum: float, maximum: float) -> tuple[float, float]:
+def _amounts(
+    owner: str, name: str, value: Any, unchanged: float, minimum: float, maximum: float
+) -> tuple[float, float]:
     if not isinstance(value, list | tuple):
-        reach = _checks.number("RandomColorAdjust", name, value, 0, maximum)
+        reach = _checks.number(owner, name, value, 0, maximum)
         value = max(minimum, unchanged - reach), unchanged + reach
-    return interval("RandomColorAdjust", name, value, minimum, maximum)
+    return interval(owner, name, value, minimum, maximum)
 
 
 def _luma(images: np.ndarray) -> np.ndarray:

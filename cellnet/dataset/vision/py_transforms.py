@@ -2,33 +2,22 @@
 
 from collections.abc import Sequence
 
-from cellnet.dataset.vision import _geometry, _values
-from cellnet.dataset.vision._geometry import (
-    CenterCrop,
-    Pad,
-    RandomCrop,
-    RandomHorizontalFlip,
-    RandomResizedCrop,
-    RandomVerticalFlip,
-    Resize,
-)
-from cellnet.dataset.vision._values import HWC2CHW, RandomColorAdjust, ToPIL, ToTensor
-from cellnet.dataset.vision.utils import Border, Inter
+from cellnet.dataset._transform import TypeCast as ToType
+from cellnet.dataset.vision import _geometry, _values, c_transforms
+from cellnet.dataset.vision._values import ToPIL, ToTensor
+from cellnet.dataset.vision.c_transforms import *  # noqa: F403
 
-__all__ = [
-    "HWC2CHW", "Border", "CenterCrop", "Cutout", "Decode", "Inter", "Normalize", "Pad", "RandomColorAdjust",
-    "RandomCrop", "RandomHorizontalFlip", "RandomResizedCrop", "RandomVerticalFlip", "Resize", "ToPIL", "ToTensor",
-]  # fmt: skip
+__all__ = ["Cutout", "ToPIL", "ToTensor", "ToType", *c_transforms.__all__]
 
 
-class Decode(_values.Decode):
+class Decode(_values.Decode):  # type: ignore[no-redef]
     """The bytes of an image file as one of Pillow's images."""
 
     def __init__(self) -> None:
         super().__init__(to_pil=True)
 
 
-class Normalize(_values.Normalize):
+class Normalize(_values.Normalize):  # type: ignore[no-redef]
     """``(image - mean) / std`` with the channels first."""
 
     def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
