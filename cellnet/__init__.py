@@ -20,7 +20,7 @@ from cellnet._messages import CellnetWarning as CellnetWarning
 _own_version = __version__
 _ROOMS = (
     "amp", "boost", "common", "communication", "compiler", "context", "dataset", "experimental", "log", "mindrecord",
-    "models", "nn", "numpy", "ops", "parallel", "profiler", "train",
+    "mint", "models", "nn", "numpy", "ops", "parallel", "profiler", "train",
 )  # fmt: skip
 
 sys.meta_path.append(_imports.OtherPaths())

@@ -10,6 +10,7 @@ from cellnet.ops.function.loss_func import (
     _reduced,
     _smooth_l1,
     _softmax_cross_entropy,
+    _wide,
 )
 from cellnet.ops.function.nn_func import (
     _avg_pool,

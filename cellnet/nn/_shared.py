@@ -6,6 +6,7 @@ from cellnet.nn._recompute import recompute
 from cellnet.nn._sharded_state import whole
 from cellnet.nn._spread import Spread, chains_in
 from cellnet.nn._torch_module import TorchModule
+from cellnet.nn.cell import _note_built_in
 from cellnet.nn.layer.normalization import _BatchNorm
 from cellnet.nn.optim.optimizer import ListedRate
 from cellnet.nn.wrap.cell_wrapper import _cast_floats

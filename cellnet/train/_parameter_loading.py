@@ -16,6 +16,7 @@ from cellnet.common._wrapping import unwrap, wrap
 _OPTIMIZER_SLOTS = frozenset({
     "accum", "accum_update", "adam_m", "adam_v", "ax_", "lamb_m", "lamb_v", "mean_grad", "mean_square", "moment",
     "moment1", "moment2", "moments", "prev", "stat", "step_size", "vhat",
+    "ax", "exp_avg", "exp_avg_sq", "exp_inf", "max_exp_avg_sq", "momentum_buf",
 })  # fmt: skip
 
 

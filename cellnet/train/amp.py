@@ -118,7 +118,8 @@ def build_train_network(
 
 
 def _convert(cell: nn.Cell, listed: tuple[type, ...], inside: Type, outside: Type) -> None:
-    if isinstance(cell, listed):
+    # A layer of mint.nn is treated as its twin in nn.
+    if isinstance(cell, listed) or issubclass(getattr(cell, "_cellnet_like", object), listed):
         _cast_outputs(cell.to_float(inside), outside)
     else:
         for child in cell.cells():

@@ -1,11 +1,12 @@
-"""The type stubs that show editors and mypy what the declarations in ``ops/`` build at run time."""
+"""The type stubs that show editors and mypy what the declarations in ``ops/`` and ``mint/`` build at run time."""
 
 import inspect
 import re
 from pathlib import Path
+from typing import Any
 
 import cellnet
-from cellnet import ops
+from cellnet import mint, ops
 from cellnet.ops._declaration import OPS, parse
 
 PACKAGE = Path(cellnet.__file__).parent
@@ -18,6 +19,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar
 from cellnet.common._wrapping import Axes, Wrapper
 from cellnet.common.tensor import Tensor
+from cellnet.mint.nn._base import Layer
 """
 
 
@@ -28,8 +30,14 @@ def files():
         "ops/function/_elementwise.pyi": _elementwise(),
         "_numpy_ops.pyi": _numpy(),
         "ops/operations/_from_functions.pyi": _primitives(),
+        "mint/_functions.pyi": _mint(mint._functions),
+        "mint/linalg.pyi": _mint(mint.linalg),
+        "mint/special.pyi": _mint(mint.special),
+        "mint/nn/functional.pyi": _mint(mint.nn.functional),
+        "mint/nn/_stateless.pyi": _mint(mint.nn._stateless),
     }
-    return {PACKAGE / name: _module("\n".join(lines)) for name, lines in stubs.items()}
+    texts = {name: _module("\n".join(lines)) for name, lines in stubs.items()}
+    return {PACKAGE / name: text.replace("ops/", "mint/", name.startswith("mint")) for name, text in texts.items()}
 
 
 def _module(body):
@@ -84,6 +92,30 @@ def _primitives():
             init = _signature(inspect.signature(kind.__init__))
             yield f'    def __init__{init} -> None: """{inspect.getdoc(kind).splitlines()[0]}"""'
             yield f"    {_def('__call__', kind.__call__, doc=inspect.getdoc(kind))}"
+
+
+def _mint(module):
+    def line(name, function, returns, doc):
+        signature = inspect.signature(function)
+        parameters = [
+            p.replace(
+                annotation=Any if p.annotation is p.empty else p.annotation,
+                default=... if isinstance(p.default, cellnet.common.Type) else p.default,
+            )
+            for p in signature.parameters.values()
+        ]
+        signature = signature.replace(parameters=parameters, return_annotation=returns)
+        text = re.sub(r"-> '(.*)'$", r"-> \1", _signature(signature))
+        return f'def {name}{text}: """{doc.splitlines()[0]}"""' if doc else f"def {name}{text}: ..."
+
+    yield ""
+    for name in module.__all__:
+        value = getattr(module, name)
+        if inspect.isclass(value):
+            yield f"class {name}(Layer):"
+            yield f"    {line('__init__', value.__init__, None, value.__doc__)}"
+        else:
+            yield line(name, value, inspect.signature(value).return_annotation, value.__doc__)
 
 
 def _def(name, function, with_synonyms=False, doc=None):

@@ -118,11 +118,12 @@ class Optimizer(Cell):
         state = shards.slots if shards else self._slots
         rows = zip(weights, self.scale_grad(gradients), self._rates(), self._decays(), *state, strict=True)
         self._advance()
+        extras = self._keywords()
         writes = shards.common_writes() if shards else set()
         for index, (weight, grad, lr, decay, *slots) in enumerate(rows):
             if not weight.requires_grad or (shards and index in shards.elsewhere):
                 continue
-            keywords = {"decay": decay} if self.decoupled_decay else {}
+            keywords = {"decay": decay} if self.decoupled_decay else extras[index]
             if self._by_rows and weight._cellnet_looked_up:
                 with row_updates.looked_up(grad, (weight, *slots)) as (part, *slot_parts):
                     self.update(part, grad, lr, *slot_parts, **keywords)
@@ -220,6 +221,10 @@ class Optimizer(Cell):
     def _advance(self) -> None:
         """Count the step, after its rates have been read and before the updates."""
         self.global_step.set_data(self.global_step + 1)
+
+    def _keywords(self) -> list[dict[str, Any]]:
+        """For each weight, further keywords of `update`."""
+        return [{}] * len(self.parameters)
 
     def _checked(self, gradients: Sequence[Tensor]) -> tuple[Tensor, ...]:
         """The gradients in float32 at least, so that a small epsilon or square does not become 0."""
