@@ -18,7 +18,7 @@ class _Joined(Stage):
         facts = [child.facts for child in children]
         most = {
             name: max(getattr(each, name) for each in facts)
-            for name in ("sharded", "shuffled", "shuffles", "draws", "stays_in_process", "may_wait")
+            for name in ("sharded", "shuffled", "has_sampler", "shuffles", "draws", "stays_in_process", "may_wait")
         }
         least = {name: min(getattr(each, name) for each in facts) for name in ("grain", "indexed")}
         super().__init__(children[0], as_sampled=False, repeats=1, **most, **least, **changes)

@@ -16,7 +16,7 @@ from cellnet.dataset import _random, _rows, config, samplers
 from cellnet.dataset._pipeline_stages import ENDLESS_ROUNDS, Epoch, Sample, Stage
 from cellnet.dataset._rows import Reader
 
-#: A sampler with no length that gives this many indices, and a hundred for each sample, is taken to be endless.
+#: A sampler that gives this many indices, and a hundred for each sample, is taken to be endless.
 _ENDLESS = 1 << 22
 #: A shuffle after a repeat may ask for a round after it has asked for later ones.
 _KEPT_PASSES = 8
@@ -32,7 +32,9 @@ def sampled(store: Stage, sampler: samplers._Sampler) -> Stage:
 
 class _Picked(Stage):
     def __init__(self, child: Stage, sampler: samplers._Sampler) -> None:
-        super().__init__(child, shuffled=sampler._shuffle, as_sampled=False, shuffles=child.facts.shuffles + 1)
+        super().__init__(
+            child, shuffled=sampler._shuffle, as_sampled=False, has_sampler=True, shuffles=child.facts.shuffles + 1
+        )
         self._sampler, self._total = sampler, child.length()
 
     def size(self, once: bool = False) -> int:
@@ -95,7 +97,8 @@ class _PickedByUser(_Picked):
         return self._recent[epoch.number]
 
     def _trial(self) -> np.ndarray:
-        """A pass that leaves the sampler's counters, generators and lists as they are. It may hold all the data too."""
+        """A pass that leaves the sampler's counters, generators and lists as they are."""
+        # Not a deep copy, since it may hold all the data too.
         twin = copy.copy(self._source)
         for name, value in getattr(twin, "__dict__", {}).items():
             if isinstance(value, random.Random | np.random.RandomState | np.random.Generator):

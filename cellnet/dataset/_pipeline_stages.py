@@ -72,6 +72,7 @@ class Facts:
     #: Whether the source shuffles, and whether the rows are still its samples in that order.
     shuffled: bool = False
     as_sampled: bool = True
+    has_sampler: bool = False
     #: How many shuffles and how many random transforms there are so far. Each gets keys of its own.
     shuffles: int = 0
     draws: int = 0
@@ -132,7 +133,9 @@ class Sample(Stage):
 
     def __init__(self, child: Stage, sampler: _Sampler) -> None:
         sharded, shuffles = child.facts.sharded or sampler._shards > 1, child.facts.shuffles + 1
-        super().__init__(child, sharded=sharded, shuffled=sampler._shuffle, as_sampled=True, shuffles=shuffles)
+        super().__init__(
+            child, sharded=sharded, shuffled=sampler._shuffle, as_sampled=True, has_sampler=True, shuffles=shuffles
+        )
         self.sampler = sampler
 
     def size(self, once: bool = False) -> int:

@@ -88,8 +88,8 @@ def read_pipeline(dataset: Dataset) -> tuple[int, Callable[[np.ndarray], Table]]
     rows = _rows.joined(list(_loading.chunks(stage, stage.epoch(0))))
     if facts.indexed and len(rows) and _first_rows(stage, 0) != _first_rows(stage, 1):
         _warn_of_fixed_draws()
-    # An indexed source's sampler counts among the shuffles even if it keeps the order.
-    shuffled = facts.shuffled or facts.shuffles > facts.indexed
+    # A source's sampler counts among the shuffles even if it keeps the order.
+    shuffled = facts.shuffled or facts.shuffles > facts.has_sampler
 
     def pick(indices: np.ndarray) -> Table:
         return Table(facts.names, rows.pick(indices).columns, shuffled, dataset.get_class_indexing())

@@ -69,9 +69,15 @@ class Vocab:
         if not lines:
             raise DataError(f"{file_path} is empty. A vocabulary has a token on each line.")
         lines = lines if vocab_size in (None, -1) else lines[: _checks.integer("Vocab", "vocab_size", vocab_size)]
-        if "" in lines:
-            _messages.warn(f"Line {lines.index('') + 1} of {file_path} is empty. It takes an id, as the token ''.")
         words = [line.partition(delimiter)[0] for line in lines] if delimiter else lines
+        for number, word in enumerate(words, 1):
+            # One space is a token of many vocabularies of characters.
+            if not word or word[1:].endswith((" ", "\t")):
+                _messages.warn(
+                    f"{file_path}, line {number}: {word!r} is empty or ends in a space, and gets an id as it stands. "
+                    "Correct the file if that is no token."
+                )
+                break
         return cls._numbered(str(file_path), words, special_tokens, special_first)
 
     @classmethod

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import cellnet
 from cellnet import dataset as ds
-from cellnet.dataset import _resharding, transforms
+from cellnet.dataset import _resharding, _shards, transforms
 from cellnet.dataset._feed import feed
 from tests.ut.test_dataset import first_column, no_seed, numbers, spare_cores, workers_pay  # noqa: F401
 
@@ -176,6 +176,12 @@ def test_zipped_datasets_are_in_step_with_a_seed_and_apart_with_none(request):
     assert in_step()
     request.getfixturevalue("no_seed")
     assert not in_step()
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_scattering_a_filtered_dataset_shuffles_only_if_that_did(shuffle):
+    count, pick = _shards.read_pipeline(numbers(shuffle=shuffle).filter(bool))
+    assert (count, pick(np.arange(count)).shuffled) == (9, shuffle)
 
 
 def test_endless_datasets_count_as_one_round():

@@ -20,10 +20,11 @@ def test_vocabulary_file_as_people_save_it_gives_the_same_ids(tmp_path, mark, en
     assert vocab.ids_to_tokens(range(9)) == [*LINES, "<unk>", ""]
 
 
-def test_vocabulary_file_may_have_counts_and_an_empty_line_keeps_the_later_ids(tmp_path):
-    (path := tmp_path / "vocab.txt").write_text("a\t9\n\nb\t5\nc\t1\n")
-    with pytest.warns(cellnet.CellnetWarning, match="Line 2 of .*vocab.txt is empty"):
-        assert text.Vocab.from_file(path, "\t", 3).vocab() == {"a": 0, "": 1, "b": 2}
+@pytest.mark.parametrize("odd", ["", "c ", "  "])
+def test_vocabulary_file_may_have_counts_and_an_odd_line_keeps_its_id_with_a_warning(tmp_path, odd):
+    (path := tmp_path / "vocab.txt").write_text(f"a\t9\n{odd}\nb\t5\nd\t1\n")
+    with pytest.warns(cellnet.CellnetWarning, match=f"vocab.txt, line 2: '{odd}' is empty or ends in a space"):
+        assert text.Vocab.from_file(path, "\t", 3).vocab() == {"a": 0, odd: 1, "b": 2}
 
 
 @pytest.mark.parametrize(

@@ -23,17 +23,9 @@ from cellnet.dataset.vision._warp import *  # noqa: F403
 from cellnet.dataset.vision.utils import *  # noqa: F403
 
 __all__ = [
-    "HWC2CHW",
-    "Decode",
-    "Normalize",
-    "RandomColorAdjust",
-    "Rescale",
-    "ToNumpy",
-    "ToPIL",
-    "ToTensor",
-    "ToType",
+    "HWC2CHW", "Decode", "Normalize", "RandomColorAdjust", "Rescale", "ToNumpy", "ToPIL", "ToTensor", "ToType",
     "read_image",
-]
+]  # fmt: skip
 __all__ += [name for name in c_transforms.__all__ if name not in __all__]
 
 __getattr__ = _messages.explain_lacking(__name__)

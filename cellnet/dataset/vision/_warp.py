@@ -170,7 +170,7 @@ def _drawn(ranges: Any, keys: np.ndarray) -> np.ndarray:
     return first + _random.uniform(keys, len(ranges)).T * (last - first)
 
 
-def _linear_map(degrees: float = 0, scale: float = 1, shear_x: float = 0, shear_y: float = 0) -> np.ndarray:
+def _linear_map(degrees: float, scale: float = 1, shear_x: float = 0, shear_y: float = 0) -> np.ndarray:
     """The 2 x 2 matrix for (x, y) that shears along x, then along y, turns clockwise and scales."""
     angle, along_x, along_y = map(math.radians, (degrees, shear_x, shear_y))
     turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
@@ -191,22 +191,28 @@ def _sampled(
     rows, columns = map(np.arange, shape or (height, width))
     border = np.array(fill if channels == 3 else [fill[0]] * channels)
     # OpenCV adds in 1024ths of a pixel, and rounds the sum to whole pixels, or to 32nds if it interpolates.
-    fine = [np.rint(a * columns * 1024) + np.rint((b * rows + c) * 1024)[:, None] for a, b, c in inverse]
-    if mode is Inter.NEAREST:
-        x, y = ((place.astype(np.intp) + 512) >> 10 for place in fine)
+    nearest = mode is Inter.NEAREST
+    shift = 10 if nearest else 5
+    x, y = ((_fixed(a * columns) + (_fixed(b * rows + c)[:, None] + (1 << shift - 1))) >> shift for a, b, c in inverse)
+    if nearest:
         pixels = np.concatenate([image.reshape(-1, channels), border[None].astype(image.dtype)])
-        return pixels.take(np.where((x >= 0) & (x < width) & (y >= 0) & (y < height), y * width + x, -1), 0)
+        inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
+        return pixels.take(np.where(inside, y * width + x, height * width), 0)
 
     import torch
 
     dtype = np.result_type(image.dtype, np.float32)
-    grid = [(np.floor(place / 32 + 0.5) / 16 + 1) / size - 1 for place, size in zip(fine, (width, height), strict=True)]
+    grid = [(place + 16).astype(dtype) / (16 * size) - 1 for place, size in ((x, width), (y, height))]
     planes = np.subtract(image.transpose(2, 0, 1), border[:, None, None], dtype=dtype, order="C")
-    source, places = torch.from_numpy(planes[None]), torch.from_numpy(np.stack(grid, 2, dtype=dtype)[None])
+    source, places = torch.from_numpy(planes[None]), torch.from_numpy(np.stack(grid, 2)[None])
     result = torch.nn.functional.grid_sample(
         source, places, "bicubic" if mode in _CUBIC else "bilinear", "zeros", False
     )
     return cast(result[0].numpy() + border[:, None, None].astype(dtype), image.dtype).transpose(1, 2, 0)
+
+
+def _fixed(places: np.ndarray) -> np.ndarray:
+    return np.rint(places * 1024).clip(-(1 << 29), 1 << 29).astype(np.int32)
 
 
 def _around_zero(owner: str, name: str, value: Any) -> tuple[float, float]:
