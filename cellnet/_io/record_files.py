@@ -2,6 +2,8 @@
 
 import contextlib
 import glob
+import itertools
+import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -52,32 +54,32 @@ class Spans:
     """
 
     def __init__(self, paths: Sequence[Path], spans: Sequence[np.ndarray], unpacked: IO[bytes] | None = None) -> None:
-        self._paths, self._spans, self._unpacked = paths, spans, unpacked
+        self._paths, self._spans, self._unpacked = paths, np.concatenate(spans), unpacked
         self._file_sizes = [path.stat().st_size for path in paths]
-        self.counts = [len(own) for own in spans]
-        self.nbytes = sum(int(own["size"].sum()) for own in spans)
+        self.counts, self.nbytes = [len(own) for own in spans], int(self._spans["size"].sum())
         self._firsts = np.cumsum([0, *self.counts])
 
     def paths_of(self, indices: np.ndarray) -> list[Path]:
         return [self._paths[file] for file in self._files_of(indices).tolist()]
 
     def read(self, indices: np.ndarray) -> list[bytes]:
-        files, records = self._files_of(indices), [b""] * len(indices)
-        places: dict[int, list[int]] = {}
-        for place, file in enumerate(files.tolist()):
-            places.setdefault(file, []).append(place)
-        numbers = indices - self._firsts[files]
-        for file, own in places.items():
-            with reading(self._paths[file]):
-                descriptor = os.dup(self._unpacked.fileno()) if self._unpacked else os.open(self._paths[file], 0)
+        places, records = np.argsort(indices), [b""] * len(indices)
+        wanted = zip(
+            self._files_of(indices[places]).tolist(),
+            places.tolist(),
+            self._spans[indices[places]].tolist(),
+            strict=True,
+        )
+        for file, own in itertools.groupby(wanted, operator.itemgetter(0)):
+            with reading(path := self._paths[file]):
+                descriptor = os.dup(self._unpacked.fileno()) if self._unpacked else os.open(path, os.O_RDONLY)
                 try:
-                    for place, (start, size) in zip(own, self._spans[file][numbers[own]].tolist(), strict=True):
+                    for _, place, (start, size) in own:
                         records[place] = os.pread(descriptor, size, start)
-                    changed = not self._unpacked and os.fstat(descriptor).st_size != self._file_sizes[file]
+                    if not self._unpacked and os.lseek(descriptor, 0, os.SEEK_END) != self._file_sizes[file]:
+                        raise DataError(f"{path} has changed since it was opened. Create the dataset again.")
                 finally:
                     os.close(descriptor)
-            if changed:
-                raise DataError(f"{self._paths[file]} has changed since it was opened. Create the dataset again.")
         return records
 
     def decoded(self, indices: np.ndarray, decode: Callable[[list[bytes]], T]) -> T:

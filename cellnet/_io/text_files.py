@@ -30,13 +30,13 @@ class Lines:
                 try:
                     self.end += len(line.encode())
                 except UnicodeEncodeError:
-                    raise self._not_text() from None
+                    raise self._not_text("") from None
                 if "\0" in line:
-                    raise self._not_text()
+                    raise self._not_text(", or has a NUL byte")
                 yield _without_mark(line)
 
-    def _not_text(self) -> DataError:
-        return DataError(f"{self._path}, line {self.number}: this is not UTF-8 text. Save the file as UTF-8.")
+    def _not_text(self, otherwise: str) -> DataError:
+        return DataError(f"{self._path}, line {self.number}: this is not UTF-8 text{otherwise}. Save it as UTF-8 text.")
 
 
 def _without_mark(text: str) -> str:
@@ -132,9 +132,7 @@ class _Table:
         if self._has_header:
             self._read_header(rows)
         width, names = len(self.names), self.names
-        if len(self._dtypes) > width:
-            raise self._error(0, f"column_defaults has {len(self._dtypes)} values for the columns {names}.")
-        numbers = [(column, dtype) for column, dtype in enumerate(self._dtypes) if dtype]
+        numbers = [(column, dtype) for column, dtype in enumerate(self._dtypes[:width]) if dtype]
         for line, row, span in rows:
             if len(row) < width or (len(row) > width and "".join(row[width:]).strip()):
                 raise self._error(line, self._wrong_width(row))
@@ -152,6 +150,8 @@ class _Table:
                         f'{"1234" if dtype == "int32" else "1234.5"}, or give "" as the default to read it as text.',
                     ) from None
             yield span
+        if len(self._dtypes) > width:  # Only now, since the likelier cause is a title, which the rows show.
+            raise self._error(0, f"column_defaults has {len(self._dtypes)} values for the columns {names}.")
 
     def _reader(self, lines: Any) -> Any:
         return csv.reader(lines, delimiter=self._separator, skipinitialspace=self._spaced, strict=True)
@@ -183,10 +183,10 @@ class _Table:
             fix = "Name each column differently, or delete it if it is a title. With no header, pass column_names."
             raise self._error(line, f"the header is {self.names!r:.200}. {fix}")
         if len(self.names) == 1 and self._other_separator():
-            raise self._error(line, "")
+            raise self._error(line, "the header has only one column.")
         # A title with a comma can pass for a header, but its space gives it away.
         second = next(csv.reader(self._sample[1:], delimiter=self._separator), [])
-        if self._spaced and len(second) > 1 and all(name[:1].isalpha() for name in second):
+        if self._spaced and len(second) > 1 and all(re.fullmatch(r"[^\W\d][\w ]*", name) for name in second):
             fix = "Delete it or, if it is the header, the spaces after its separators."
             raise self._error(line, f"this seems to be a title above the header {second!r:.200}. {fix}")
 
@@ -210,4 +210,4 @@ class _Table:
     def _error(self, line: int, problem: str) -> DataError:
         if other := self._other_separator():
             problem += f" Its values seem to be separated by {other!r}, so pass field_delim={other!r}."
-        return DataError(f"{self._path}{f', line {line}' if line else ''}: {problem.strip()}")
+        return DataError(f"{self._path}{f', line {line}' if line else ''}: {problem}")

@@ -3,6 +3,7 @@
 import array
 import functools
 import gzip
+import itertools
 import os
 import struct
 import tempfile
@@ -52,36 +53,44 @@ def columns(records: Sequence[bytes], features: Mapping[str, Feature]) -> list[C
     return [_column(name, feature, examples) for name, feature in features.items()]
 
 
-def _column(name: str, feature: Feature, examples: Sequence[dict[bytes, Any]]) -> Column:
-    key, cells = name.encode(), []
-    for example in examples:
-        if key not in example:
-            known = sorted(other.decode(errors="replace") for other in example)
-            raise ValueError(f"it has no feature {name!r}, but {known}. Correct the schema or columns_list.")
-        cells.append(_values(name, example[key], feature.type))
-    if feature.type == "string":  # Each keeps its own width.
-        return [np.asarray(column_from(cell, [cell.size], name, feature.shape)[0]) for cell in cells]
+def _column(name: str, wanted: Feature, examples: Sequence[dict[bytes, Any]]) -> Column:
+    key = name.encode()
+    try:
+        features = [example[key] for example in examples]
+    except KeyError:
+        known = sorted(other.decode(errors="replace") for other in examples[0])
+        raise ValueError(f"it has no feature {name!r}, but {known}. Correct the schema or columns_list.") from None
+    parts, counts = list[np.ndarray](), list[int]()
+    for kind, run in itertools.groupby(features, lambda feature: feature.WhichOneof("kind")):
+        if kind in ("float_list", "int64_list") and wanted.type != "string":
+            # To make an array of each record's numbers would take longer than all the rest.
+            merged = type(features[0])()
+            values = getattr(merged, kind).value
+            for feature in run:
+                before = len(values)
+                merged.MergeFrom(feature)
+                counts.append(len(values) - before)
+            parts.append(np.asarray(values, _KINDS[kind]))
+        elif kind is None or (kind == "bytes_list" and wanted.type in ("uint8", "string")):
+            for feature in run:
+                parts.append(_from_bytes(name, feature.bytes_list.value[:], wanted.type))
+                counts.append(len(parts[-1]))
+        else:
+            raise ValueError(f"{name!r} is a {kind}, and cannot be {wanted.type}. Give it the type {_KINDS[kind]}.")
+    if wanted.type == "string":  # Each keeps its own width.
+        return [np.asarray(column_from(part, [part.size], name, wanted.shape)[0]) for part in parts]
     with np.errstate(all="ignore"):
-        flat = np.concatenate(cells, dtype=feature.type, casting="unsafe")
-    return column_from(flat, list(map(len, cells)), name, feature.shape)
+        return column_from(np.concatenate(parts, dtype=wanted.type, casting="unsafe"), counts, name, wanted.shape)
 
 
-def _values(name: str, feature: Any, wanted: str) -> np.ndarray:
-    kind = feature.WhichOneof("kind")
-    values = getattr(feature, kind).value if kind else []
-    if kind in ("float_list", "int64_list") and wanted != "string":
-        return np.asarray(values, _KINDS[kind])
-    if kind == "bytes_list" and wanted == "uint8":
+def _from_bytes(name: str, values: Sequence[bytes], kind: str) -> np.ndarray:
+    if kind != "string":
         width = max(map(len, values), default=0)  # MindSpore pads with spaces.
         return np.frombuffer(b"".join(value.ljust(width) for value in values), np.uint8)
-    if kind in ("bytes_list", None) and wanted == "string":
-        try:
-            return np.array([value.decode() for value in values], str)
-        except UnicodeDecodeError:
-            raise ValueError(f"{name!r} is not UTF-8 text. Give it the type uint8 in the schema.") from None
-    if kind is None:
-        return np.empty(0, wanted)
-    raise ValueError(f"{name!r} is a {kind}, which cannot be read as {wanted}. Give it the type {_KINDS[kind]}.")
+    try:
+        return np.array([value.decode() for value in values], str)
+    except UnicodeDecodeError:
+        raise ValueError(f"{name!r} is not UTF-8 text. Give it the type uint8 in the schema.") from None
 
 
 def _parsed(record: bytes) -> dict[bytes, Any]:

@@ -13,7 +13,7 @@ from cellnet.dataset._pipeline_stages import Epoch, Facts, Stage
 from cellnet.dataset._rows import Column, Reader, Rows
 
 #: Records that are read at a time may be compressed images, which decoding makes many times larger.
-_CHUNK_BYTES, _FEWEST_ROWS, _MOST_ROWS = 1 << 19, 4, 1024
+_CHUNK_BYTES, _FEWEST_ROWS, _MOST_ROWS = 1 << 19, 4, 512
 
 
 class Shuffle(enum.StrEnum):

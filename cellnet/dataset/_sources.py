@@ -140,6 +140,7 @@ class GeneratorDataset(Source):
             or a generator function, which is read in its own order and cannot be sharded.
         column_names: The name of each value.
         column_types: If given, the dtype that each value must have.
+        schema: A `Schema` or the path of its file, whose columns' names take the place of `column_names`.
         python_multiprocessing: False keeps `source` in this process.
         max_rowsize: Has no meaning here, since shared memory is allocated as needed.
 
@@ -151,7 +152,7 @@ class GeneratorDataset(Source):
         source: Any,
         column_names: Names | None = None,
         column_types: Sequence[Any] | None = None,
-        schema: None = None,
+        schema: Any = None,
         num_samples: int | None = None,
         num_parallel_workers: int | None = 1,
         shuffle: bool | None = None,
@@ -164,8 +165,12 @@ class GeneratorDataset(Source):
         collate_fn: None = None,
     ) -> None:
         owner = "GeneratorDataset"
-        for name, value in (("schema", schema), ("batch_sampler", batch_sampler), ("collate_fn", collate_fn)):
+        for name, value in (("batch_sampler", batch_sampler), ("collate_fn", collate_fn)):
             _checks.only(owner, name, value, None)
+        if schema is not None:
+            from cellnet.dataset._schema import Schema
+
+            column_names = [c["name"] for c in (schema if isinstance(schema, Schema) else Schema(schema)).columns]
         names = checked_names(f"{owner}'s column_names", column_names)
         dtypes = None if column_types is None else [numpy_dtype(owner, dtype) for dtype in column_types]
         if dtypes is not None and len(dtypes) != len(names):

@@ -84,7 +84,9 @@ def test_a_csv_file_as_people_save_it_gives_the_clean_rows(form):
 @pytest.mark.parametrize("content", REFUSED, ids=range(len(REFUSED)))
 def test_a_csv_file_that_could_be_misread_names_the_cause(content):
     with pytest.raises(ValueError, match=f"data.*{REFUSED[content]}"):
-        ds.CSVDataset(saved(content), shuffle=False)
+        ds.CSVDataset(saved(content))
+    with pytest.raises(ValueError, match=f"data.*{REFUSED[content]}"):
+        table(content)
 
 
 @pytest.mark.parametrize("number", ["", "1.5", "1.000", '"1,5"', "2147483648", "one"])
@@ -190,6 +192,7 @@ def test_a_schema_is_saved_and_loaded():
     schema.add_column("word", "string", [])
     assert ds.Schema(saved(schema.to_json())).columns == schema.columns
     assert ds.Schema("data").columns[0] == {"name": "ids", "rank": 2, "shape": [2, -1], "type": "int32"}
+    assert ds.GeneratorDataset([(1, "a")], schema="data").get_col_names() == ["ids", "word"]
     assert_read_or_refused_by_name(Path("data"), lambda: ds.Schema("data"))
 
 

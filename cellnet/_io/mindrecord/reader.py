@@ -37,8 +37,11 @@ class Shards:
         if not given or not all(isinstance(name, str | os.PathLike) for name in given):
             raise TypeError(f"MindRecord files are named by a path or a list of paths, but got {names!r:.80}.")
         self.paths = [Path(name).expanduser().absolute() for name in given]
-        self.layout, siblings, _ = _header(first := self.paths[0])
+        self.layout, addresses, _ = _header(first := self.paths[0])
+        siblings = [str(address).rpartition("/")[2] for address in addresses]
         if not listed and len(siblings) > 1:
+            if len(set(siblings)) < len(siblings) or "\0" in "".join(siblings):
+                raise DataError(f"{first} has a damaged list of its shards. Pass a list of the files.")
             if first.name not in siblings:
                 raise DataError(
                     f"{first} has been renamed: it is one of {len(siblings)} shards, {siblings[0]} to {siblings[-1]}. "
@@ -50,7 +53,7 @@ class Shards:
             layout, others, count = _header(path)
             if layout.fields != self.fields:
                 raise DataError(f"{path} has the schema {layout.fields.schema}, but {first} has {self.fields.schema}.")
-            if not listed and others != siblings:
+            if not listed and others != addresses:
                 raise DataError(f"{path} was not written together with {first}. Pass a list of the files to read.")
             indexes.append(_index(path, layout, count))
         self.scalars, self.blobs = (Spans(self.paths, spans) for spans in zip(*indexes, strict=True))
@@ -82,7 +85,7 @@ def index_of(path: Path) -> Path:
 
 
 def _header(path: Path) -> tuple[Layout, list[str], int]:
-    """The layout, the names of all shards of the write, and this one's number of rows."""
+    """The layout, the paths of all shards of the write, and this one's number of rows."""
     with reading(path), path.open("rb") as file:
         size, start = os.fstat(file.fileno()).st_size, file.read(PREFIX + 1)
         length = int.from_bytes(start[:PREFIX], "little")
@@ -101,16 +104,14 @@ def _header(path: Path) -> tuple[Layout, list[str], int]:
             _size(header["header_size"], HEADER_SIZES),
             _size(header["page_size"], PAGE_SIZES),
         )
-        siblings = [name.rpartition("/")[2] for name in header["shard_addresses"]]
+        addresses = list(header["shard_addresses"])
         count = sum(page["end_row_id"] - page["start_row_id"] for page in pages if page["page_type"] == "BLOB_DATA")
         ends = [layout.header_size + page["page_id"] * layout.page_size + page["page_size"] for page in pages]
-        if len(set(siblings)) < len(siblings) or "\0" in "".join(siblings):
-            raise ValueError("the names of its shards are not valid")
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise DataError(f"{path} has a damaged header ({error}). Copy or write it again.") from None
     if size < max(ends, default=0):
         raise DataError(f"{path} is cut off: it has {size} of {max(ends)} bytes. Copy or write it again.")
-    return layout, siblings, count
+    return layout, addresses, count
 
 
 def _size(value: Any, limits: tuple[int, int]) -> int:

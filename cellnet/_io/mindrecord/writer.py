@@ -51,9 +51,10 @@ class Draft:
         for shard in self.shards:
             shard.finish([path.name for path in self._paths])
         targets = [file for path in self._paths for file in (index_of(path), path)]
-        # All old files go first, so that not even a kill can leave a mix that would be read as one set.
+        # All old files go first, so that not even a kill can leave a mix that would be read as one set. The first
+        # shard comes last, since that is what other ranks wait for.
         moves = [(file, self._folder / "old" / file.name) for file in targets if file.is_file()]
-        moves += [(self._folder / "new" / file.name, file) for file in targets]
+        moves += [(self._folder / "new" / file.name, file) for file in reversed(targets)]
         self.discard.detach()  # For now the folder holds the only copy of the old files.
         begun = []
         try:
