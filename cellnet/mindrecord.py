@@ -38,7 +38,7 @@ class FileWriter:
         self._fields: rows.Fields | None = None
         self._description, self._indexed, self._header_size, self._page_size = "", list[str](), 1 << 24, 1 << 25
         self._draft: writer.Draft | None = None
-        self._committed, self._lock = False, threading.Lock()
+        self._committed, self._lock, self._process = False, threading.Lock(), os.getpid()
 
     @classmethod
     def open_for_append(cls, file_name: str | os.PathLike[str]) -> Self:
@@ -135,6 +135,8 @@ class FileWriter:
     @contextlib.contextmanager
     def _writing(self) -> Iterator[writer.Draft]:
         """A block that changes the draft. If it fails, the draft may lack rows, and is dropped."""
+        if self._process != os.getpid():  # Its rows would never reach the process that commits.
+            raise RuntimeError("FileWriter: another process made this writer. Give each its own file and writer.")
         with self._lock:
             if self._draft is None:
                 self._check_targets()
@@ -144,8 +146,6 @@ class FileWriter:
                 indexed = [name for upper, name in names.items() if upper != "INC"][:_MOST_INDEXED]
                 layout = reader.Layout(fields, self._description, indexed, self._header_size, self._page_size)
                 self._draft = writer.Draft(self._paths, layout)
-            if self._draft.process != os.getpid():
-                raise RuntimeError("FileWriter: another process began this write. Give each its own file and writer.")
             if not self._draft.discard.alive:
                 cause = "is committed. Use FileWriter.open_for_append" if self._committed else "has failed. Begin again"
                 raise RuntimeError(f"FileWriter: the write of {self._paths[0]} {cause}.")

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import gc
 import io
+import multiprocessing
 import os
 import resource
 import shutil
@@ -50,6 +51,12 @@ def numbers(dataset):
 
 def stored(files, **settings):
     return numbers(ds.MindDataset(files, shuffle=False, **settings))
+
+
+def exit_status_of(function):
+    (process := multiprocessing.get_context("fork").Process(target=function)).start()
+    process.join()
+    return process.exitcode
 
 
 def contents(folder):
@@ -270,6 +277,27 @@ def test_a_write_that_fails_at_any_call_leaves_the_old_files(tmp_path, monkeypat
         with pytest.raises(RuntimeError, match="has failed"):
             writer.commit()
         assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("moves", range(8))
+def test_a_kill_during_the_commit_loses_no_file_and_leaves_no_mix(tmp_path, moves):
+    file = write(tmp_path / "data", range(4), shards=2)
+    before, real, calls = contents(tmp_path), os.replace, iter(range(-moves, 99))
+
+    def overwrite():
+        os.replace = lambda *paths: real(*paths) if next(calls) else os._exit(9)
+        write(tmp_path / "data", range(5, 9), shards=2, overwrite=True)
+
+    assert exit_status_of(overwrite) == 9
+    (hidden,) = tmp_path.glob(".mindrecord-*.tmp")
+    assert (contents(tmp_path) | contents(hidden / "old")).items() >= before.items()
+    with pytest.raises(ValueError, match="data0") if moves else contextlib.nullcontext():
+        assert stored(file) == [0, 1, 2, 3]
+
+
+def test_a_forked_process_cannot_add_rows_that_would_be_lost(tmp_path):
+    writer = begin(tmp_path / "data")
+    assert exit_status_of(lambda: writer.write_raw_data([{"n": 1}])) == 1
 
 
 def test_nothing_changes_until_the_commit(tmp_path):

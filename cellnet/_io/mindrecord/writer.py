@@ -30,8 +30,8 @@ class Draft:
     def __init__(self, paths: Sequence[Path], layout: Layout) -> None:
         paths[0].parent.mkdir(parents=True, exist_ok=True)
         self._paths, self._folder = paths, Path(tempfile.mkdtemp(".tmp", ".mindrecord-", paths[0].parent))
-        self.process, self._turn = os.getpid(), 0
-        self.discard = weakref.finalize(self, _remove, self._folder, self.process)
+        self._turn = 0
+        self.discard = weakref.finalize(self, _remove, self._folder, os.getpid())
         for name in ("new", "old"):
             (self._folder / name).mkdir()
         self.shards = [_Shard(self._folder / "new" / path.name, number, layout) for number, path in enumerate(paths)]
@@ -65,9 +65,9 @@ class Draft:
             for source, target in reversed(begun):
                 if not os.path.lexists(source):
                     os.replace(target, source)
-            _remove(self._folder, self.process)
+            shutil.rmtree(self._folder, ignore_errors=True)
             raise
-        _remove(self._folder, self.process)
+        shutil.rmtree(self._folder, ignore_errors=True)
 
 
 def _remove(folder: Path, process: int) -> None:
