@@ -68,7 +68,8 @@ def where(condition: Tensor, input: Any = None, other: Any = None) -> Any:
 # Reductions, scans and sorting
 
 declare(torch, "input", "trace")
-declare(torch, "input, dim=None, keepdim=False, *, dtype=None", "mean nansum sum")
+declare(torch, "input, dim=None, keepdim=False, *, dtype=None", "nansum sum")
+declare(ops, "input, dim=None, keepdim=False, *, dtype=None", "mean")
 declare(torch, "input, dim=None, keepdim=False", "argmax argmin")
 declare(torch, "input, dim=(), keepdim=False", "amax amin")
 declare(torch, "input, dim, keepdim=False", "logsumexp")
@@ -156,7 +157,7 @@ def searchsorted(
 
 declare(ops, "input, other", "matmul")
 declare(ops, "input, mat2", "bmm mm")
-declare(ops, "equation, *operands", "einsum")
+declare(torch, "equation, *operands", "einsum")
 declare(torch, "input", "inverse t")
 declare(torch, "input, other", "dot vdot")
 declare(torch, "input, vec", "mv")

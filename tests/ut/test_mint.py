@@ -145,6 +145,8 @@ def test_what_mindspore_takes_and_torch_does_not():
     assert mint.sum(x, dtype=cellnet.float64).dtype is mint.linspace(0, 1, 2, dtype=cellnet.float64).dtype
     assert F.one_hot(Tensor([1, 0], cellnet.int32)).tolist() == [[0, 1], [1, 0]]
     assert type(mint.max(x, 1)) is type(mint.sort(x)) is type(mint.topk(x, 1)) is tuple
+    assert mint.mean(Tensor([2, 3])).item() == 2
+    assert mint.einsum("ij,ij", [x, x]).item() == pytest.approx((X * X).sum())
     assert mint.item(Tensor(3)) == 3
 
 

@@ -173,17 +173,17 @@ def test_a_step_that_overflows_changes_no_state():
     assert optimizer.exp_avg[1].item() == pytest.approx(0.2 * (before[0][0][0] + before[1][0]))
 
 
-def train(folder, crash=None):
+def train(folder, name, crash=None):
     cellnet.set_seed(1)
     net = nn.SequentialCell(mint.nn.Linear(2, 4), mint.nn.BatchNorm1d(4), mint.nn.Dropout(0.3), mint.nn.Linear(4, 2))
     optimizer = mint.optim.AdamW([{"params": net[0].trainable_params(), "lr": 0.2}, {"params": net[3].weight}], 0.1)
-    scheduler = SCHEDULERS["SequentialLR"](lr_scheduler, optimizer)
+    scheduler = SCHEDULERS[name](lr_scheduler, optimizer)
 
     class Schedule(Callback):
         def on_train_step_end(self, run_context):
             if run_context.original_args().cur_step_num == crash:
                 raise KeyError("crash")
-            scheduler.step()
+            scheduler.step(*[1.0] * ("Plateau" in name))
 
     x = np.random.default_rng(0).standard_normal((24, 2), np.float32)
     data = dataset.NumpySlicesDataset((x, (x[:, 0] > 0).astype(np.int32))).batch(4)
@@ -196,12 +196,42 @@ def state(*cells):
     return {p.name: p.asnumpy().tobytes() for cell in cells for p in cell.get_parameters()}
 
 
-def test_a_snapshot_resumes_exactly_with_a_scheduler_that_it_was_not_given(tmp_path):
-    net, optimizer = train(tmp_path / "whole")
+@pytest.mark.parametrize("name", ["SequentialLR", "ReduceLROnPlateau"])
+def test_a_snapshot_resumes_exactly_with_a_scheduler_that_it_was_not_given(name, tmp_path):
+    net, optimizer = train(tmp_path / "whole", name)
     with pytest.raises(KeyError):
-        train(tmp_path, crash=7)
-    resumed = train(tmp_path)
+        train(tmp_path, name, crash=7)
+    resumed = train(tmp_path, name)
     assert (state(*resumed), rates(resumed[1])) == (state(net, optimizer), rates(optimizer))
+
+
+def test_a_snapshot_holds_a_best_metric_that_is_still_infinite(tmp_path):
+    for _ in range(2):
+        scheduler = lr_scheduler.ReduceLROnPlateau(optim.SGD(weights(), 0.1))
+        with Snapshot(tmp_path) as snapshot:
+            resumed = snapshot.resume(optimizer=scheduler.optimizer, scheduler=scheduler)
+            snapshot.save()
+    assert (resumed, scheduler.best.item()) == (True, np.inf)
+
+
+@pytest.mark.slow
+@pytest.mark.compiles
+def test_a_compiled_step_with_its_scheduler_inside_gives_the_eager_result():
+    def run(compiled):
+        cellnet.set_context(compile=compiled)
+        cellnet.set_seed(0)
+        layers = mint.nn.Conv2d(2, 4, 3, bias=False), mint.nn.BatchNorm2d(4), mint.nn.ReLU(True), mint.nn.Flatten()
+        net = nn.SequentialCell(*layers, mint.nn.Linear(16, 3))
+        optimizer = mint.optim.AdamW(net.trainable_params(), 0.01)
+        scheduler = lr_scheduler.CosineAnnealingLR(optimizer, 8)
+        update = nn.TrainOneStepCell(nn.WithLossCell(net, mint.nn.CrossEntropyLoss()), optimizer).set_train()
+        step = (cellnet.jit if compiled else lambda f: f)(lambda x, y: (update(x, y), scheduler.step())[0])
+        x, y = mint.randn(8, 2, 4, 4), mint.randint(3, (8,))
+        losses = [step(x, y).item() for _ in range(6)]
+        assert (compiler.stats(step).compiled, compiler.stats(step).op_by_op_calls) == (compiled, 0)
+        return [*losses, *rates(optimizer), *net[1].running_var.tolist()]
+
+    np.testing.assert_allclose(run(True), run(False), rtol=1e-4)
 
 
 def test_a_checkpoint_holds_the_moments_and_the_step_count(tmp_path):

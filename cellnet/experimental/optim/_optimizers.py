@@ -367,7 +367,7 @@ class Rprop(_Formula):
     def _apply(self, weight: Parameter, grad: Tensor, lr: Tensor, group: Any, last: Parameter, size: Parameter) -> None:
         agreement = grad.sign() * last.sign()
         factor = ops.where(agreement > 0, group.etas[1], ops.where(agreement < 0, group.etas[0], 1.0))
-        size.set_data((where(group.step == 1, lr, widened(size)) * factor).clip(*group.step_sizes))
+        size.set_data((where(size == 0, lr, widened(size)) * factor).clip(*group.step_sizes))
         last.set_data(ops.where(agreement < 0, 0.0, grad))
         weight.set_data(weight - last.sign() * size)
 
@@ -388,14 +388,14 @@ class ASGD(_Formula):
         maximize: bool = False,
     ) -> None:
         super().__init__(params, lr=lr, lambd=lambd, alpha=alpha, t0=t0, weight_decay=weight_decay, maximize=maximize)
-        self.eta = self._add_numbers("eta", 0.0)
+        self.eta = self._add_numbers("eta", -1.0)  # Until the first step, which uses lr itself.
 
     def _prepare(self, group: Any) -> None:
         group.next_eta = group.lr / (1 + group.lambd * group.lr * group.step) ** group.alpha
         group.share = (1 / (group.step - 1 - group.t0).clip(1, None)).to(float32)
 
     def _apply(self, weight: Parameter, grad: Tensor, lr: Tensor, group: Any, mean: Parameter, eta: Parameter) -> None:
-        rate = where(eta == 0, lr, eta)
+        rate = where(eta < 0, lr, eta)
         weight.set_data(widened(weight) * (1 - group.lambd * rate) - rate * grad)
         running_mean(mean, widened(weight), 1 - group.share)
         eta.set_data(group.next_eta)
