@@ -232,6 +232,22 @@ def ctc_with_gradient(
     return loss, torch.ops.aten._ctc_loss_backward(torch.ones_like(loss), *given, loss, alphas, blank, True), alphas
 
 
+@contextmanager
+def beneath_function_modes(mode: torch.overrides.TorchFunctionMode) -> Iterator[None]:
+    """Like ``with mode:``, but this block may begin inside another mode's block and outlast it."""
+
+    def restack(first: list[Any]) -> None:
+        others = [torch.overrides._pop_mode() for _ in torch.overrides._get_current_function_mode_stack()]
+        for other in (*first, *(other for other in reversed(others) if other is not mode)):
+            torch.overrides._push_mode(other)
+
+    restack([mode])
+    try:
+        yield
+    finally:
+        restack([])
+
+
 def is_transforming() -> bool:
     """Whether this runs under ``torch.func``'s vmap or jvp."""
     return torch._C._are_functorch_transforms_active()

@@ -11,7 +11,7 @@ __all__ = ["BoostTrainOneStepCell", "BoostTrainOneStepWithLossScaleCell", "Gradi
 __all__ += ["gradient_accumulation_op", "gradient_clear_op"]
 
 
-def gradient_accumulation_op(accumulation_step: int, cumulative_grad: Parameter, grad: Tensor) -> Parameter:
+def gradient_accumulation_op(accumulation_step: int, cumulative_grad: Parameter, grad: Tensor) -> Tensor:
     """Add one step's share of the mean gradient."""
     return ops.assign_add(cumulative_grad, grad / accumulation_step)
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from cellnet import _messages, ops
 from cellnet.common import Tensor
-from cellnet.common._wrapping import Axes
+from cellnet.common._wrapping import Axes, wrap
 from cellnet.common.dtype import bool_, float16, float32, float64, int8, int16, int32, int64, uint8
-from cellnet.ops._shared import OPS, parse
+from cellnet.ops._shared import OPS, _promoted, parse
 
 if TYPE_CHECKING:
     from cellnet._numpy_ops import *  # noqa: F403
@@ -31,7 +31,7 @@ def asarray(a: Any, dtype: Any = None) -> Tensor:
 
 
 def array(obj: Any, dtype: Any = None) -> Tensor:
-    return asarray(obj, dtype).copy()
+    return ops.identity(asarray(obj, dtype))
 
 
 def zeros(shape: _Shape, dtype: Any = float32) -> Tensor:
@@ -93,6 +93,13 @@ def _as(x: Tensor, dtype: Any) -> Tensor:
     return x if dtype is None else ops.cast(x, dtype)
 
 
+def _pair(x1: Any, x2: Any) -> list[Any]:
+    """Two operands. A number beside a Tensor stays one, and two Tensors get one dtype."""
+    if isinstance(x2, int | float):
+        return [asarray(x1), x2]
+    return [x1, asarray(x2)] if isinstance(x1, int | float) else list(map(wrap, _promoted(asarray(x1), asarray(x2))))
+
+
 def _spelled(function: Callable[..., Tensor], name: str, arguments: list[str]) -> Callable[..., Tensor]:
     """`function` as its declaration spells it for this module."""
     own = inspect.signature(function).parameters
@@ -101,7 +108,7 @@ def _spelled(function: Callable[..., Tensor], name: str, arguments: list[str]) -
         return _as(function(asarray(x)), dtype)
 
     def binary(x1: Any, x2: Any, dtype: Any = None) -> Tensor:
-        return _as(function(x1, x2), dtype)
+        return _as(function(*_pair(x1, x2)), dtype)
 
     def renamed(*args: Any, **kwargs: Any) -> Tensor:
         given = signature.bind(*args, **kwargs).arguments

@@ -12,6 +12,7 @@ from cellnet.ops.function.loss_func import (
     _softmax_cross_entropy,
     _wide,
 )
+from cellnet.ops.function.math_func import promoted as _promoted
 from cellnet.ops.function.nn_func import (
     _avg_pool,
     _avg_pool_same,

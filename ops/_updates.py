@@ -7,12 +7,12 @@ Scalar = float | Tensor
 
 
 def descent(weight: Parameter, direction: Tensor, lr: Tensor) -> None:
-    weight.set_data(weight - lr * direction)
+    weight.set_data(weight - lr * widened(direction))
 
 
 def momentum(weight: Parameter, grad: Tensor, lr: Tensor, moment: Parameter, keep: Tensor, nesterov: bool) -> None:
-    moment.set_data(keep * moment + grad)
-    descent(weight, grad + keep * moment if nesterov else moment, lr)
+    moment.set_data(keep * widened(moment) + grad)
+    descent(weight, grad + keep * widened(moment) if nesterov else moment, lr)
 
 
 def sgd(
@@ -26,7 +26,7 @@ def sgd(
     nesterov: bool,
 ) -> None:
     active = keep > 0
-    moved = where(is_first > 0, grad, keep * accum + (1 - dampening) * grad)
+    moved = where(is_first > 0, grad, keep * widened(accum) + (1 - dampening) * grad)
     direction = grad + keep * moved if nesterov else moved
     descent(weight, where(active, direction, grad), lr)
     accum.set_data(where(active, moved, accum))
@@ -54,7 +54,7 @@ def rmsprop(
     variance = running_mean(mean_square, grad * grad, decay)
     if mean is not None:
         variance = variance - running_mean(mean, grad, decay) ** 2
-    moment.set_data(keep * moment + lr * grad / (variance + epsilon) ** 0.5)
+    moment.set_data(keep * widened(moment) + lr * grad / (variance + epsilon) ** 0.5)
     weight.set_data(weight - moment)
 
 
@@ -117,4 +117,4 @@ def adam_weight_decay(
 ) -> None:
     m, v = moments(grad, first, second, betas)
     direction = m / (v**0.5 + eps)
-    descent(weight, direction if decay is None else direction + decay * weight, lr)
+    descent(weight, direction if decay is None else direction + decay * widened(weight), lr)

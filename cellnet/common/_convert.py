@@ -20,8 +20,8 @@ def adopt(tensor: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tenso
 def copy_to_torch(value: Any, dtype: torch.dtype | None = None) -> torch.Tensor:
     """A new tensor. An array keeps its dtype; Python floats give float32 and Python integers int64."""
     array = np.asarray(value)
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"A Tensor holds real numbers or booleans, but got {type(value).__name__} of {array.dtype}.")
+    if array.dtype.kind not in "biufc":
+        raise TypeError(f"A Tensor holds numbers or booleans, but got {type(value).__name__} of {array.dtype}.")
     if dtype is None:
         from_python = array.dtype.kind == "f" and not isinstance(value, np.ndarray | np.generic)
         dtype = torch.float32 if from_python else pytype_to_dtype(array.dtype)._torch

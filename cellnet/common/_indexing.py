@@ -29,6 +29,9 @@ def set_item(tensor: Tensor, index: Any, value: Any) -> None:
     if not _tracing.state.differentiating:
         put(tensor._data, index, value)
         return
+    if hasattr(tensor, "_parameter"):
+        tensor._parameter[index] = value
+        return
     origin = getattr(tensor, "_origin", None)
     updated = (tensor._data if origin is None else _pick(origin[0]._data, origin[1])).clone()
     put(updated, index, value)

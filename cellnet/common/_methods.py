@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from cellnet import _checks
+from cellnet.common import _integer_gradients
 from cellnet.common._wrapping import Wrapper, any_spelling, functions, indices, optional_dtype, sizes, torch_dtype, wrap
 from cellnet.common.dtype import Type
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 else:
     OpMethods = Wrapper  # The declarations in `cellnet.ops` add their methods to it.
 
-_OPERANDS = (Wrapper, torch.Tensor, int, float, np.ndarray, np.generic, list, tuple)
+_OPERANDS = (Wrapper, torch.Tensor, int, float, complex, np.ndarray, np.generic, list, tuple)
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[[Any, Any], Tensor]:
@@ -189,7 +190,11 @@ class Methods(OpMethods):
     # Types and copies
 
     def astype(self, dtype: Any, copy: bool = True) -> Tensor:
-        return wrap(self._data.to(torch_dtype(dtype), copy=copy))
+        """The values in `dtype`. A gradient passes through integers too, rounded towards 0."""
+        data = self._data.to(torch_dtype(dtype), copy=copy)
+        if self._data.requires_grad:
+            _integer_gradients.note_cast(self._data, data)
+        return wrap(data)
 
     def to(self, dtype: Any, *, copy: bool = False) -> Tensor:
         """The values in `dtype`, or in that of another Tensor."""
@@ -205,7 +210,7 @@ class Methods(OpMethods):
         return wrap(self._data.clone())
 
     def clone(self) -> Tensor:
-        return self.copy()
+        return wrap(self._data.clone())
 
     def contiguous(self) -> Tensor:
         return wrap(self._data.contiguous())

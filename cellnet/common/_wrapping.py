@@ -30,10 +30,12 @@ _SYNONYMS = (("axis", "dim"), ("keepdims", "keep_dims", "keepdim"))
 class Wrapper:
     """The data of a Tensor. Each declaration in `cellnet.ops` adds its methods here."""
 
-    __slots__ = ("__weakref__", "_data", "_origin", "_tag")
+    __slots__ = ("__weakref__", "_data", "_origin", "_parameter", "_tag")
     _data: torch.Tensor
     #: While a gradient is taken: the Tensor that this one is a slice of, and the index. Otherwise it is not set.
     _origin: tuple[Tensor, Any]
+    #: Set in ``parameter.data``, which leaves writes and attributes such as `name` to that Parameter.
+    _parameter: Tensor
     #: Set in a `Tagged`. The slot is here so that one can turn into a plain Tensor.
     _tag: torch.Tensor
     #: `Tensor`, which is defined after the functions that return one.
@@ -73,7 +75,7 @@ def operand(value: Any) -> Any:
     """Like `unwrap`, but a number stays a number, so that it takes the other operand's dtype."""
     if isinstance(value, np.generic):
         return value.item()
-    return value if isinstance(value, int | float) else unwrap(value)
+    return value if isinstance(value, int | float | complex) else unwrap(value)
 
 
 def widened(data: torch.Tensor) -> torch.Tensor:

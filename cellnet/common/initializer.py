@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch.nn.init import calculate_gain
 
 from cellnet import _checks, _config, _messages
@@ -14,8 +15,8 @@ from cellnet.common.dtype import float32
 from cellnet.common.tensor import Tensor
 
 __all__ = [
-    "Constant", "HeNormal", "HeUniform", "Initializer", "Normal", "One", "TruncatedNormal", "Uniform", "XavierNormal",
-    "XavierUniform", "Zero", "initializer",
+    "Constant", "Dirac", "HeNormal", "HeUniform", "Identity", "Initializer", "Normal", "One", "Orthogonal",
+    "TruncatedNormal", "Uniform", "VarianceScaling", "XavierNormal", "XavierUniform", "Zero", "initializer",
 ]  # fmt: skip
 
 
@@ -142,10 +143,63 @@ class HeNormal(_He):
         Normal(self._sigma(arr))(arr)
 
 
+class VarianceScaling(Initializer):
+    """Variance ``scale / fan``. A ``'truncated_normal'`` is cut off at two standard deviations."""
+
+    def __init__(self, scale: float = 1.0, mode: str = "fan_in", distribution: str = "truncated_normal") -> None:
+        owner, distributions = "VarianceScaling", ("uniform", "truncated_normal", "untruncated_normal")
+        self.scale = _checks.number(owner, "scale", scale)
+        self.mode = _checks.choice(owner, "mode", mode, ("fan_in", "fan_out", "fan_avg"))
+        self.distribution = _checks.choice(owner, "distribution", distribution, distributions)
+
+    def _initialize(self, arr: np.ndarray) -> None:
+        fans = _fans(arr.shape)
+        sigma = math.sqrt(self.scale / (sum(fans) / 2 if self.mode == "fan_avg" else fans[self.mode == "fan_out"]))
+        if self.distribution == "truncated_normal":
+            sigma /= 0.8796256610342398  # What the cut leaves of a deviation of 1.
+            TruncatedNormal(sigma, 0, -2 * sigma, 2 * sigma)(arr)
+        else:
+            (Uniform(math.sqrt(3) * sigma) if self.distribution == "uniform" else Normal(sigma))(arr)
+
+
+class Orthogonal(Initializer):
+    """`gain` times a random matrix with orthonormal rows or columns. The axes after the first count as one."""
+
+    def __init__(self, gain: float = 1.0) -> None:
+        self.gain = gain
+
+    def _initialize(self, arr: np.ndarray) -> None:
+        columns, rows = _fans(arr.shape)[0], len(arr)
+        q, r = np.linalg.qr(_random().normal(size=(max(rows, columns), min(rows, columns))))
+        q *= np.sign(r.diagonal())
+        arr[...] = self.gain * (q.T if rows < columns else q).reshape(arr.shape)
+
+
+class Identity(Initializer):
+    """Ones on a matrix's diagonal."""
+
+    def _initialize(self, arr: np.ndarray) -> None:
+        if arr.ndim != 2:
+            raise ValueError(f"Identity fills a matrix, but got shape {arr.shape}. For a convolution, use Dirac.")
+        arr[...] = np.eye(*arr.shape)
+
+
+class Dirac(Initializer):
+    """The weight of a convolution that passes its channels on unchanged."""
+
+    def __init__(self, groups: int = 1) -> None:
+        self.groups = _checks.integer("Dirac", "groups", groups)
+
+    def _initialize(self, arr: np.ndarray) -> None:
+        arr[...] = torch.nn.init.dirac_(torch.empty(arr.shape), self.groups).numpy()
+
+
 _BY_NAME: dict[str, type[Initializer]] = {
     "zeros": Zero, "zero": Zero, "ones": One, "one": One, "uniform": Uniform, "normal": Normal,
-    "truncatednormal": TruncatedNormal, "xavieruniform": XavierUniform, "xaviernormal": XavierNormal,
-    "heuniform": HeUniform, "henormal": HeNormal,
+    "truncatednormal": TruncatedNormal, "xavieruniform": XavierUniform, "xavier_uniform": XavierUniform,
+    "xaviernormal": XavierNormal, "xavier_normal": XavierNormal, "heuniform": HeUniform, "he_uniform": HeUniform,
+    "henormal": HeNormal, "he_normal": HeNormal, "variancescaling": VarianceScaling, "orthogonal": Orthogonal,
+    "identity": Identity, "dirac": Dirac,
 }  # fmt: skip
 
 
@@ -161,7 +215,7 @@ def initializer(init: Any, shape: int | Sequence[int] | None = None, dtype: Any 
             raise ValueError(f"The initial value has shape {init.shape}, but shape {size} is needed.")
         return Tensor(init)
     if isinstance(init, str):
-        name = init.lower().replace("_", "")
+        name = init.lower() if init.lower() in _BY_NAME else init.lower().replace("_", "")
         if name not in _BY_NAME:
             raise ValueError(f"There is no initializer {init!r}.{_messages.did_you_mean(name, _BY_NAME)}")
         init = _BY_NAME[name]()
@@ -172,7 +226,7 @@ def initializer(init: Any, shape: int | Sequence[int] | None = None, dtype: Any 
     return Tensor(dtype=dtype, shape=size or (), init=init)
 
 
-def _fans(shape: tuple[int, ...]) -> tuple[int, int]:
+def _fans(shape: Sequence[int]) -> tuple[int, int]:
     if len(shape) < 2:
         raise ValueError(f"This initializer needs two or more axes, but got shape {shape}. Use Uniform or Normal.")
     window = math.prod(shape[2:])

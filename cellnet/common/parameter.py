@@ -18,7 +18,8 @@ __all__ = ["Parameter", "ParameterTuple"]
 class Parameter(Tensor):
     """A tensor whose value is state: a weight, a statistic or an optimizer's moment.
 
-    Its memory moves only if it is sharded, so a compiled step sees every `set_data` with no new compile.
+    Its memory moves only if it is sharded or gets another shape or dtype, so a compiled step sees every `set_data`
+    with no new compile.
 
     Args:
         default_input: The first value, which is copied.
@@ -55,6 +56,8 @@ class Parameter(Tensor):
     ) -> None:
         _tracing.refuse("creates a Parameter")
         value = Tensor(default_input, torch.int32 if type(default_input) is int else None)
+        if value._data.is_complex():
+            raise NotImplementedError("A complex Parameter is not implemented. Hold its two parts as real ones.")
         self._storage = self._data = value._data.detach().clone(memory_format=torch.contiguous_format)
         self.name = self._UNNAMED if name is None else name
         self.requires_grad = _checks.flag("Parameter", "requires_grad", requires_grad)
@@ -62,20 +65,24 @@ class Parameter(Tensor):
         self.parallel_optimizer = _checks.flag("Parameter", "parallel_optimizer", parallel_optimizer)
 
     def set_data(self, data: Any, slice_shape: bool = False) -> "Parameter":
-        """Overwrite the value with `data`, cast to this Parameter's dtype. A Python number fills it."""
-        _checks.only("set_data", "slice_shape", slice_shape, False)
+        """Overwrite the value with `data`, cast to this Parameter's dtype. A Python number fills it.
+
+        With `slice_shape` the shape may change. An optimizer that was built before then no longer fits.
+        """
         if isinstance(data, int | float):
             self._storage.fill_(data)
             return self
         value = unwrap(data)
-        if value.shape != self._storage.shape and not value.numel() == self._storage.numel() == 1:
-            raise ValueError(
-                f"Parameter {self.name!r} has shape {self.shape}, but the new value has shape {tuple(value.shape)}. "
-                "Reshape the value, or build the layer with the size that it needs."
-            )
         if value.is_floating_point() and not self._storage.is_floating_point():
             raise TypeError(
                 f"Parameter {self.name!r} holds {self.dtype}, but the new value is floating. Cast it first."
+            )
+        if slice_shape and value.shape != self._storage.shape:
+            self._replace("set_data", self._storage.new_empty(value.shape))
+        if value.shape != self._storage.shape and not value.numel() == self._storage.numel() == 1:
+            raise ValueError(
+                f"Parameter {self.name!r} has shape {self.shape}, but the new value has shape {tuple(value.shape)}. "
+                "Reshape the value, build the layer with the size that it needs, or pass slice_shape=True."
             )
         self._storage.copy_(value.detach().reshape(self._storage.shape))
         return self
@@ -88,9 +95,25 @@ class Parameter(Tensor):
         constant = value._data.detach() if isinstance(value, Tensor) else value
         _indexing.put(self._storage, index, constant)
 
-    @property
-    def data(self) -> "Parameter":
-        return self
+    def _constant(self) -> Tensor:
+        data = wrap(self._storage)
+        data._parameter = self
+        return data
+
+    def _replace(self, owner: str, data: torch.Tensor) -> None:
+        _tracing.refuse(f"gives a Parameter new memory with {owner}")
+        if self._data is not self._storage or self._cellnet_whole is not None or self._cellnet_sharded:
+            raise ValueError(
+                f"{owner} cannot change the shape or dtype of {self.name!r} while it is differentiated, mapped or "
+                "sharded. Do that before training."
+            )
+        if data is not self._storage:
+            self._storage = self._data = data
+            self._cellnet_moves += 1
+
+    def copy(self) -> Tensor:
+        """The present value, as a constant for gradients."""
+        return wrap(self._data.detach().clone())
 
     @property
     def default_input(self) -> "Parameter":

@@ -17,7 +17,7 @@ from cellnet.common import _hooks, _indexing, _tracing
 from cellnet.common._convert import adopt, copy_to_torch
 from cellnet.common._methods import Methods
 from cellnet.common._wrapping import Axes as Axes
-from cellnet.common._wrapping import Wrapper, optional_dtype, unwrap, wrap
+from cellnet.common._wrapping import Wrapper, optional_dtype, torch_dtype, unwrap, wrap
 from cellnet.common.dtype import _BY_TORCH, Type, float32
 
 __all__ = ["Tensor", "tensor"]
@@ -29,6 +29,7 @@ class Tensor(Methods):
     Args:
         input_data: An array, a number, nested lists or a Tensor, which is copied. An array keeps its dtype; Python
             floats give float32 and Python integers int64. A ``torch.Tensor`` is taken as by `from_torch`.
+            No gradient flows back to a Parameter, or to the Tensors of a list: use `ops.stack` for that.
         dtype: The element type, if not that of `input_data`.
         shape: With `init`, the shape.
         init: An initializer that fills the tensor, in place of `input_data`.
@@ -58,11 +59,11 @@ class Tensor(Methods):
         if init is not None:
             self._data = copy_to_torch(init._array(shape), target or float32._torch)
         elif isinstance(input_data, Tensor):
-            self._data = input_data._data.to(target or input_data._data.dtype, copy=True)
+            self._data = input_data.copy()._data.to(target)
         elif isinstance(input_data, torch.Tensor):
             self._data = adopt(input_data, target)
         elif isinstance(input_data, list | tuple) and input_data and isinstance(input_data[0], Tensor):
-            self._data = adopt(torch.stack([unwrap(item) for item in input_data]), target)
+            self._data = adopt(torch.stack([unwrap(item).detach() for item in input_data]), target)
         else:
             self._data = copy_to_torch(input_data, target)
 
@@ -139,6 +140,40 @@ class Tensor(Methods):
         return "CPU" if self._data.is_cpu else f"GPU:{self._data.device.index}"
 
     @property
+    def strides(self) -> tuple[int, ...]:
+        """The steps along each axis, in bytes."""
+        return tuple(step * self.itemsize for step in self._data.stride())
+
+    @property
+    def data(self) -> "Tensor":
+        """The same memory, as a constant for gradients. Assigning to it overwrites the values."""
+        return self._constant()
+
+    @data.setter
+    def data(self, value: Any) -> None:
+        if (new := unwrap(value)).shape != self._data.shape:
+            self._replace("data =", self._data.new_empty(new.shape))
+        self.copy_(new.detach())
+
+    def _constant(self) -> "Tensor":
+        return wrap(self._data.detach())
+
+    def value(self) -> "Tensor":
+        return self
+
+    def set_dtype(self, dtype: Any) -> Type:
+        """Cast this Tensor itself."""
+        self._replace("set_dtype", self._data.to(torch_dtype(dtype)))
+        return self.dtype
+
+    def _replace(self, owner: str, data: torch.Tensor) -> None:
+        self._data = data
+
+    @property
+    def mT(self) -> "Tensor":
+        return self.swapaxes(-1, -2)
+
+    @property
     def T(self) -> "Tensor":
         return self.transpose()
 
@@ -155,6 +190,8 @@ class Tensor(Methods):
                 importlib.import_module("cellnet.ops")  # It adds most methods, and the program may not have needed it.
                 if name in vars(Wrapper):
                     return getattr(self, name)
+                if hasattr(self, "_parameter"):
+                    return getattr(self._parameter, name)
             raise _messages.lacking("Tensor", name, type(self))
 
     def register_hook(self, hook: Callable[["Tensor"], "Tensor | None"]) -> _hooks.HookHandle:
@@ -176,7 +213,7 @@ class Tensor(Methods):
         return self._data.detach()
 
     def asnumpy(self) -> np.ndarray:
-        """A copy of the values, which no later step changes. bfloat16 comes as float32."""
+        """A copy of the values: no later step changes it, and a write to it stays there. bfloat16 comes as float32."""
         values = self._values()
         return (values.float() if values.dtype == torch.bfloat16 else values).cpu().numpy().copy()
 

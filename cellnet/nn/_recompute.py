@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from cellnet import _checks, _messages, _torch_private
-from cellnet.common import Parameter, Tensor, _tracing
+from cellnet.common import Parameter, Tensor, _integer_gradients, _tracing
 from cellnet.common._tree import map_leaves
 from cellnet.common._wrapping import wrap
 
@@ -53,6 +53,7 @@ class _Runs:
         self._before: list[_Memory] | None = None
         # A graph cannot rewind torch's generator, so the numbers themselves are kept.
         self._draws: list[Any] = []
+        self._twins = _integer_gradients.current()
 
     def __call__(self) -> Any:
         return self._first() if self._before is None else self._again(self._before)
@@ -80,7 +81,8 @@ class _Runs:
 
     def _again(self, before: list[_Memory]) -> Any:
         args, kwargs = map_leaves(_pinned, self._arguments)
-        with _tracing.scope(differentiating=True), _memory(before), _torch_private.replaying_draws(self._draws):
+        draws, twins = _torch_private.replaying_draws(self._draws), self._twins.following()
+        with _tracing.scope(differentiating=True), _memory(before), draws, twins:
             return self._forward(*args, **kwargs)
 
 

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import compress
 from types import MethodType
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 
 from cellnet import _checks, _config, _torch_private, context
 from cellnet._compat import old_spellings, row_lookups
-from cellnet.common import Parameter, ParameterTuple, Tensor, _tracing
+from cellnet.common import Parameter, ParameterTuple, Tensor, _integer_gradients, _tracing
 from cellnet.common._hooks import is_tracked, replaced
 from cellnet.common._tree import arrays_to_tensors, leaves, map_leaves, tensors_in, with_tensors
 from cellnet.common._wrapping import unwrap, wrap
@@ -206,19 +207,25 @@ class _Gradient(Fixed):
             seeds = leaves(sens) if isinstance(sens, tuple | list | dict) else [sens] * len(outputs)
             if len(seeds) != len(outputs):
                 raise ValueError(f"sens has {len(seeds)} value(s), but the function has {len(outputs)} output(s).")
-            pairs = zip(outputs, seeds, strict=True)
+            seeds = [seed for output, seed in zip(outputs, seeds, strict=True) if isinstance(output, Tensor)]
             with torch.enable_grad(), _tracing.scope(differentiating=True):
-                found = backward([_seed(output._data, seed) for output, seed in pairs if _is_floating(output)])
+                found = backward(seeds)
                 return map_leaves(lambda source: _gradient_of(source, found.get(id(source))), sources)
 
         return value, pull_back
 
     def _call(self, arguments: list[Any], kwargs: dict[str, Any]) -> tuple[Any, list[torch.Tensor]]:
-        """`fn`'s value, and the floating tensors in it that are differentiated."""
-        value = self.fn(*arguments, **kwargs)
+        """`fn`'s value, and the tensors in it that are differentiated."""
+        twins = _integer_gradients.Twins()
+        with twins.following():
+            value = self.fn(*arguments, **kwargs)
         if self.has_aux and not (isinstance(value, tuple | list) and len(value) > 1):
             raise ValueError("With has_aux=True the function must return the loss and at least one more output.")
-        return value, [leaf._data for leaf in leaves(value[0] if self.has_aux else value) if _is_floating(leaf)]
+        outputs = leaves(value[0] if self.has_aux else value)
+        for leaf in (*outputs, *leaves([arguments[position] for position in self.positions])):
+            if isinstance(leaf, Tensor) and leaf._data.is_complex():
+                raise NotImplementedError("A gradient of or by a complex Tensor is not implemented. Use its two parts.")
+        return value, [twins.as_float(leaf._data) for leaf in outputs if isinstance(leaf, Tensor)]
 
     def _under_autograd(self, arguments: list[Any], kwargs: dict[str, Any], nested: bool, reusable: bool) -> Any:
         tape = _tracing.Tape(self.weights)
@@ -232,8 +239,8 @@ class _Gradient(Fixed):
             value, outputs = self._call(arguments, kwargs)
         inputs |= recorder.leaves() if recorder else {}
 
-        def backward(seeds: list[torch.Tensor]) -> dict[int, Any]:
-            pairs = [(output, seed) for output, seed in zip(outputs, seeds, strict=True) if output.requires_grad]
+        def backward(seeds: list[Any]) -> dict[int, Any]:
+            pairs = [(end, _seed(end, seed)) for end, seed in zip(outputs, seeds, strict=True) if end.requires_grad]
             if tape.tokens:
                 first, last = tape.tokens
                 inputs[id(first)] = first
@@ -253,19 +260,21 @@ class _Gradient(Fixed):
         sources = tuple(arguments[position] for position in self.positions), tuple(self.weights)
         inputs = {id(x): x for x in leaves(sources) if _is_floating(x) and getattr(x, "requires_grad", True)}
         values = []
+        floating: list[bool] = []
 
         def flat(*primals: torch.Tensor) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
             with _holding(inputs.values(), primals), _tracing.taping(None):
                 value, outputs = self._call(arguments, kwargs)
                 values.append(value)
-                return outputs, tensors_in(value)
+                floating.extend(output.is_floating_point() for output in outputs)
+                return list(compress(outputs, floating)), tensors_in(value)
 
-        _, pull_back, tensors = torch.func.vjp(flat, *(x._data for x in inputs.values()), has_aux=True)  # type: ignore[misc]
-        return (
-            with_tensors(values[0], tensors),
-            sources,
-            lambda seeds: dict(zip(inputs, pull_back(seeds), strict=True)),
-        )
+        ends, pull_back, tensors = torch.func.vjp(flat, *(x._data for x in inputs.values()), has_aux=True)  # type: ignore[misc]
+
+        def backward(seeds: list[Any]) -> dict[int, Any]:
+            return dict(zip(inputs, pull_back(list(map(_seed, ends, compress(seeds, floating)))), strict=True))
+
+        return with_tensors(values[0], tensors), sources, backward
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import torch
 from cellnet.common import Tensor
 from cellnet.common._wrapping import unwrap, wrap
 from cellnet.ops._declaration import INTEGERS, NONZERO, POSITIVE, REALS, UNIT, Domain, op
-from cellnet.ops.function._operands import combine, promoted, tensors
+from cellnet.ops.function._operands import combine, promoted, scaled, tensors
 
 
 def unary(name: str, doc: str, **spellings: Any) -> None:
@@ -29,9 +29,10 @@ def unary(name: str, doc: str, **spellings: Any) -> None:
 def binary(name: str, doc: str, infix: Callable[[Any, Any], torch.Tensor] | None = None, **spellings: Any) -> None:
     """Declare torch's function `name`, or else `infix`, which takes a number on either side."""
     function, pair = (infix, promoted) if infix else (getattr(torch, name), tensors)
+    scales = infix in (operator.mul, operator.truediv)
 
     def apply(input: Any, other: Any) -> Tensor:
-        return combine(function, *pair(input, other))
+        return scaled(function, input, other) if scales else combine(function, *pair(input, other))
 
     apply.__name__, apply.__qualname__, apply.__doc__ = name, name, doc
     op(**{"method": True, "domain": [REALS, REALS], **spellings})(apply)
@@ -83,7 +84,7 @@ unary("logical_not", "Whether each element is false or 0.", primitive="LogicalNo
 
 binary("add", "``input + other``.", operator.add, method=False, in_place=True, primitive="Add")
 binary("sub", "``input - other``.", _subtract, method=False, in_place=True, primitive="Sub")
-binary("mul", "``input * other``.", operator.mul, in_place=True, primitive="Mul")
+binary("mul", "``input * other``.", operator.mul, in_place=True, primitive="Mul", numpy="multiply")
 binary("true_divide", "``input / other``, as floats.", operator.truediv, primitive="Div", domain=[REALS, NONZERO])
 binary("floor_divide", "``input // other``.", _floor_divide, primitive="FloorDiv", domain=[REALS, NONZERO])
 binary("remainder", "``input % other``, which has the sign of `other`.", primitive="FloorMod", domain=[REALS, NONZERO])

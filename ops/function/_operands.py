@@ -12,7 +12,10 @@ from cellnet.common._wrapping import WIDE_UNSIGNED, operand, unwrap, widened, wr
 
 def promoted(input: Any, other: Any) -> tuple[Any, Any]:
     """Two operands, of which one at least is a tensor. Unlike in torch, a tensor with no axes counts for the dtype."""
-    left, right = operand(input), operand(other)
+    return _promoted(operand(input), operand(other))
+
+
+def _promoted(left: Any, right: Any) -> tuple[Any, Any]:
     if not isinstance(right, torch.Tensor):
         return left if isinstance(left, torch.Tensor) else unwrap(left), right
     if isinstance(left, torch.Tensor) and left.dtype != right.dtype:
@@ -41,8 +44,20 @@ def combine(function: Callable[[Any, Any], torch.Tensor], left: Any, right: Any)
     return wrap(result.to(dtype) if result.dtype == torch.int64 else result)
 
 
+def scaled(function: Callable[[Any, Any], torch.Tensor], input: Any, other: Any) -> Tensor:
+    """A product or a quotient. Here alone, MindSpore lets a tensor with no axes take the other one's dtype."""
+    left, right = operand(input), operand(other)
+    result = combine(function, *_promoted(left, right))
+    if isinstance(left, torch.Tensor) and isinstance(right, torch.Tensor) and left.dtype != right.dtype:
+        # Rounding the result, and not the factor, keeps a loss scale of 65536 from overflowing float16.
+        dtype = torch.result_type(widened(left), widened(right))
+        if dtype.is_floating_point == result.is_floating_point() and dtype != result._data.dtype:
+            return wrap(result._data.to(dtype))
+    return result
+
+
 def integers_on_cpu(function: Callable[..., Any], *operands: torch.Tensor) -> Any:
     """``function(*operands)``, for what CUDA does with floats alone. float64 would round large integers."""
-    if operands and operands[0].is_cuda and not operands[0].is_floating_point():
+    if operands and operands[0].is_cuda and not (operands[0].is_floating_point() or operands[0].is_complex()):
         return map_tensors(lambda data: wrap(data.to(operands[0].device)), function(*map(torch.Tensor.cpu, operands)))
     return map_tensors(wrap, function(*operands))

@@ -31,7 +31,8 @@ def mean(x: Tensor, axis: Axes = None, keep_dims: bool = False, *, dtype: Any = 
     target = optional_dtype(dtype) or data.dtype
     if target == torch.bool:
         raise TypeError("mean needs numbers, but got Bool. Cast the tensor with astype(float32).")
-    return wrap(data.to(target if target.is_floating_point else torch.float64).mean(axes(axis), keep_dims).to(target))
+    exact = target.is_floating_point or target.is_complex
+    return wrap(data.to(target if exact else torch.float64).mean(axes(axis), keep_dims).to(target))
 
 
 @op(synonyms=True, method=True)

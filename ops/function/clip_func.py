@@ -7,6 +7,7 @@ from cellnet import _checks
 from cellnet.common import Tensor, float32
 from cellnet.common._tree import with_tag_of
 from cellnet.ops._declaration import op
+from cellnet.ops.function.array_func import stack
 from cellnet.ops.function.math_func import addn, maximum, minimum
 
 
@@ -40,7 +41,7 @@ def clip_by_global_norm(x: Any, clip_norm: Any = 1.0, use_norm: None = None) -> 
 @op()
 def clip_by_norm(x: Any, max_norm: float, norm_type: float = 2.0, error_if_nonfinite: bool = False) -> Any:
     """Scale all tensors by ``min(1, max_norm / (norm + 1e-6))``, where `norm` is taken over all their elements."""
-    norm = Tensor([tensor.flatten().norm(float(norm_type)) for tensor in _widened(x)]).norm(float(norm_type))
+    norm = stack([tensor.flatten().norm(float(norm_type)) for tensor in _widened(x)]).norm(float(norm_type))
     if error_if_nonfinite and not norm.isfinite():
         raise RuntimeError(f"clip_by_norm: the norm is {norm}. To scale anyway, pass error_if_nonfinite=False.")
     return _scaled(x, minimum(max_norm / (norm + 1e-6), 1.0))

@@ -35,6 +35,10 @@ def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Tensor:
     return (_elementwise.floor_divide if rounding_mode else _elementwise.true_divide)(input, other)
 
 
+def _real_div(input: Any, other: Any) -> Tensor:
+    return combine(operator.truediv, *promoted(input, other))
+
+
 @op(method=True, primitive="Round", domain=[REALS])
 def round(input: Tensor, decimals: int = 0) -> Tensor:
     """Round to `decimals` places, and a half to the even side."""
@@ -148,7 +152,7 @@ def addn(x: Sequence[Tensor]) -> Tensor:
     """The sum of several tensors."""
     if not x:
         raise ValueError("addn needs one tensor at least, but got none.")
-    return functools.reduce(_elementwise.add, x[1:], x[0].copy())
+    return functools.reduce(_elementwise.add, x[1:], Tensor.clone(x[0]))
 
 
 @op()

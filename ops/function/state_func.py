@@ -13,33 +13,33 @@ _T = TypeVar("_T")
 
 
 @op(primitive="Assign")
-def assign(variable: Parameter, value: Any) -> Parameter:
-    """Overwrite `variable` with `value`."""
-    if not isinstance(variable, Parameter):
-        raise TypeError(f"assign writes to a Parameter, but got {type(variable).__name__}. Wrap it in Parameter().")
-    return variable.set_data(value)
+def assign(variable: Tensor, value: Any) -> Tensor:
+    """Overwrite `variable`, a Parameter or another Tensor, with `value`."""
+    if not isinstance(variable, Tensor):
+        raise TypeError(f"assign writes to a Tensor, but got {type(variable).__name__}. Wrap it in Parameter().")
+    return variable.set_data(value) if isinstance(variable, Parameter) else variable.copy_(value)
 
 
 @op(primitive="AssignAdd")
-def assign_add(variable: Parameter, value: Any) -> Parameter:
+def assign_add(variable: Tensor, value: Any) -> Tensor:
     """Add `value` to `variable`."""
     return assign(variable, variable + value)
 
 
 @op(primitive="AssignSub")
-def assign_sub(variable: Parameter, value: Any) -> Parameter:
+def assign_sub(variable: Tensor, value: Any) -> Tensor:
     """Subtract `value` from `variable`."""
     return assign(variable, variable - value)
 
 
 @op()
-def scatter_update(input_x: Parameter, indices: Tensor, updates: Tensor) -> Parameter:
+def scatter_update(input_x: Parameter, indices: Tensor, updates: Tensor) -> Tensor:
     """Overwrite the rows of `input_x` at `indices`."""
     return assign(input_x, wrap(unwrap(input_x).index_put((_indices(indices),), unwrap(updates))))
 
 
 @op()
-def scatter_add(input_x: Parameter, indices: Tensor, updates: Tensor) -> Parameter:
+def scatter_add(input_x: Parameter, indices: Tensor, updates: Tensor) -> Tensor:
     """Add to the rows of `input_x` at `indices`, which may repeat."""
     return assign(input_x, wrap(unwrap(input_x).index_put((_indices(indices),), unwrap(updates), accumulate=True)))
 
@@ -50,10 +50,10 @@ def depend(value: _T, expr: Any) -> _T:
     return value
 
 
-@op(primitive="Identity")
+@op(alias="deepcopy", primitive="Identity")
 def identity(x: Any) -> Any:
     """A copy of a Tensor."""
-    return x.copy() if isinstance(x, Tensor) else x
+    return Tensor.clone(x) if isinstance(x, Tensor) else x
 
 
 @op(primitive="StopGradient")

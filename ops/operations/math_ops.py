@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from cellnet import _checks
-from cellnet.common import Tensor, int32
+from cellnet.common import Tensor, complex_type, float_type, int32
 from cellnet.common._wrapping import Axes, sizes
 from cellnet.ops import function as F
+from cellnet.ops.function.math_func import _real_div
 from cellnet.ops.operations._from_functions import *  # noqa: F403
 from cellnet.ops.primitive import Primitive, _export_classes
 
@@ -15,8 +16,8 @@ class RealDiv(Primitive):
     """``x / y``. Two integer tensors give an integer, rounded towards 0."""
 
     def __call__(self, x: Any, y: Any) -> Tensor:
-        whole = all(isinstance(side, Tensor) and not side.is_floating_point() for side in (x, y))
-        return F.div(x, y, rounding_mode="trunc" if whole else None)
+        whole = all(isinstance(side, Tensor) and side.dtype not in (*float_type, *complex_type) for side in (x, y))
+        return F.div(x, y, rounding_mode="trunc") if whole else _real_div(x, y)
 
 
 class DivNoNan(Primitive):
@@ -114,7 +115,7 @@ class ReduceSum(_Reduction):
         self.skip_mode = skip_mode
 
     def __call__(self, x: Tensor, axis: Axes = ()) -> Tensor:
-        return x.copy() if self.skip_mode and not sizes(axis) else F.sum(x, axis, self.keep_dims, dtype=x.dtype)
+        return F.identity(x) if self.skip_mode and not sizes(axis) else F.sum(x, axis, self.keep_dims, dtype=x.dtype)
 
 
 class Argmax(Primitive):

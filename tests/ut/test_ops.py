@@ -142,7 +142,7 @@ def test_narrower_type_wins_whatever_the_order_of_registration():
         (lambda x: ops.where(x, x, x), TypeError, "needs a Bool mask, but got Float64"),
         (lambda x: ops.concat(x), TypeError, "tuple or list"),
         (lambda x: ops.topk(x, 4), ValueError, "from 0 to the axis's size, 3, but got 4"),
-        (lambda x: ops.assign_add(x, 1), TypeError, "writes to a Parameter"),
+        (lambda x: ops.assign(1.0, x), TypeError, "writes to a Tensor"),
         (lambda x: ops.amax(x, initial=0), NotImplementedError, "initial=0 is not implemented"),
         (lambda x: ops.Primitive("Fancy")(x), NotImplementedError, "Fancy has no computation"),
         (lambda x: cellnet.vmap(ops.add, (0,))(x, x), ValueError, "in_axes has 1 entries"),

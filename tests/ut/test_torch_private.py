@@ -1,5 +1,6 @@
 """Each private torch API still does what cellnet needs. A new torch that breaks one fails here first."""
 
+import contextlib
 import subprocess
 import sys
 
@@ -228,3 +229,27 @@ def test_a_retrace_applies_rules_and_torchs_decompositions():
 def test_an_operators_arguments_get_their_names_and_defaults():
     arguments = _torch_private.arguments_by_name(torch.ops.aten.topk.default, ["x", 2], {"largest": False})
     assert list(arguments.items()) == [("self", "x"), ("k", 2), ("dim", -1), ("largest", False), ("sorted", True)]
+
+
+def test_a_mode_beneath_the_others_outlasts_the_block_that_it_began_in():
+    class Noting(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            seen.append(self)
+            return function(*args, **kwargs or {})
+
+    seen, inner, lasting, x = [], Noting(), Noting(), torch.ones(())
+    with contextlib.ExitStack() as stack:
+        with inner:
+            stack.enter_context(_torch_private.beneath_function_modes(lasting))
+            x.neg()
+        x.neg()
+    x.neg()
+    assert seen == [inner, lasting, lasting]
+
+
+def test_the_ctc_kernels_give_the_public_loss_and_its_gradient():
+    scores = torch.linspace(0, 3, 24).reshape(4, 2, 3).sin().log_softmax(2).requires_grad_()
+    given = torch.tensor([1, 2, 1]), [4, 3], [2, 1]
+    expected = torch.nn.functional.ctc_loss(scores, *given, reduction="none")
+    loss, gradient, _ = _torch_private.ctc_with_gradient(scores.detach(), *given, 0)
+    torch.testing.assert_close((loss, gradient), (expected, *torch.autograd.grad(expected.sum(), scores)))

@@ -101,7 +101,9 @@ class AdaFactor(Optimizer):
         change = lr * change / (_root_mean_square(change) / self.clip_threshold).clamp(min=1.0)
         if self.beta1:
             change = running_mean(average, change, self.beta1)
-        weight.set_data(weight - (change if decay is None else change + lr * decay * self.reciprocal_scale * weight))
+        if decay is not None:
+            change = change + lr * decay * self.reciprocal_scale * widened(weight)
+        weight.set_data(weight - change)
 
 
 def _root_mean_square(x: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 from cellnet import _checks
 from cellnet.common import Parameter, ParameterTuple, Tensor, float32
 from cellnet.nn.optim.optimizer import Optimizer
-from cellnet.ops._formulas import where
+from cellnet.ops._formulas import where, widened
 
 __all__ = ["ASGD"]
 
@@ -42,8 +42,8 @@ class ASGD(Optimizer):
     def update(self, weight: Parameter, grad: Tensor, lr: Tensor, mu: Parameter, eta: Parameter, ax: Parameter) -> None:
         t = self.global_step.astype(float32).reshape(())
         rate = where(t == 1, lr, eta)
-        weight.set_data(weight * (1 - self.lambd * rate) - rate * grad)
-        ax.set_data(where(mu == 1, weight, ax + (weight - ax) * mu))
+        weight.set_data(widened(weight) * (1 - self.lambd * rate) - rate * grad)
+        ax.set_data(where(mu == 1, weight, ax + widened(weight - ax) * mu))
 
     def construct(self, gradients: Sequence[Tensor]) -> bool:
         rates = self._rates()

@@ -6,7 +6,7 @@ from typing import Any
 from cellnet.common import Parameter, Tensor, float32
 from cellnet.nn.optim.adam import _TwoMoments
 from cellnet.ops import _updates
-from cellnet.ops._formulas import norm, where
+from cellnet.ops._formulas import norm, where, widened
 
 __all__ = ["Lamb"]
 
@@ -40,6 +40,6 @@ class Lamb(_TwoMoments):
         step = self.global_step.astype(float32).reshape(())
         direction = m / (1 - self.beta1**step) / ((v / (1 - self.beta2**step)) ** 0.5 + self.eps)
         if decay is not None:
-            direction = direction + decay * weight
+            direction = direction + decay * widened(weight)
         size, length = norm(weight), norm(direction)
         weight.set_data(weight - where(size * length > 0, lr * size / length, lr) * direction)

@@ -6,7 +6,7 @@ from typing import Any
 from cellnet import _checks
 from cellnet.common import Parameter, Tensor
 from cellnet.nn.optim.optimizer import Optimizer
-from cellnet.ops._formulas import norm, where
+from cellnet.ops._formulas import norm, where, widened
 
 __all__ = ["LARS"]
 
@@ -60,4 +60,4 @@ class LARS(Optimizer):
         trust = self.coefficient * size / (norm(grad) + decay * size + self.epsilon)
         if self.use_clip:
             trust = where(trust < lr, trust / lr, lr * 0 + 1)
-        return trust * (grad + decay * weight)
+        return trust * (grad + decay * widened(weight))
