@@ -29,7 +29,7 @@ sys.meta_path.append(_imports.OtherPaths())
 def __getattr__(name: str) -> Any:
     if name in _ROOMS:
         return _load(name)
-    if name.startswith("_") and not name.startswith("__") and PathFinder.find_spec(name, __path__):
+    if name.startswith("_") and not name.startswith("__") and PathFinder.find_spec(name, __path__):  # noqa: F405
         raise AttributeError(name)  # ``from cellnet import _checks`` then imports it, with no need of the tables below.
     if name == "__all__" or not name.startswith("_"):
         api = _load("_api")
