@@ -53,11 +53,11 @@ def scan(path: Path) -> tuple[list[Path], list[tuple[Path, Place, str]], list[tu
     project = Project(Path(os.path.abspath(path)))
     with _imports.collection_paused():
         sources = {file: project.read(Path(os.path.abspath(file))) for file in files}
-    added = {gap for source in sources.values() for name in source.added if (gap := gap_in(name))}
+    added = {str(name) for source in sources.values() for name in source.added}
     faults = [(file, *fault) for file, source in sources.items() for fault in source.faults]
     found = []
     for file, source in sources.items():
-        gaps = {(place, gap) for place, name in source.mentions if (gap := gap_in(name)) and gap not in added}
+        gaps = {(place, gap) for place, name in source.mentions if (gap := gap_in(name)) and gap.path not in added}
         found += [(file, *item) for item in sorted(gaps, key=lambda item: (item[0], item[1].path))]
     return files, faults, found
 

@@ -39,6 +39,7 @@ import mindspore as ms
 x = ms.Tensor(1)
 x.nothing, ms.Tensor(1).nothing, ms.float32.nothing, ms.nn.Cell.__init__, ms.jit.nothing, x.ms.nothing, ms.__file__
 ms.ops.mine = ms.Tensor.mine = print
+ms.lacking.mine = 1  # mindspore.lacking
 ms.ops.mine(ms.Tensor.mine), "ms.nothing"
 """,
     "shadows": """
