@@ -25,6 +25,8 @@ declare(
     erfc erfinv exp exp2 expm1 fix floor frac isfinite isinf isneginf log log10 log1p log2 logical_not neg negative real
     reciprocal rsqrt sigmoid sign sin sinc sinh sqrt square tan tanh trunc""",
 )
+declare(torch, "input", "imag")
+declare(torch, "abs, angle", "polar")
 declare(torch, "x", "arcsin")
 declare(torch, "tensor", "isnan")
 declare(

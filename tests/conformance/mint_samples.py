@@ -42,6 +42,8 @@ _FUNCTIONS = {
     reciprocal sigmoid sign sin sinc sinh square tan tanh trunc t ravel special.erfc special.exp2 special.expm1
     special.round special.sinc""": [call(2 * X)],
     "acos arccos arcsin arctanh asin atanh erfinv log log10 log1p log2 rsqrt special.log1p": [call(P)],
+    "imag": [call(X + 1j * Y)],
+    "polar": [call(P, X)],
     "acosh arccosh": [call(P + 1)],
     "sqrt": [call(P), call(INTS)],
     "isfinite isinf isnan isneginf nansum": [call(ODD)],
