@@ -91,10 +91,16 @@ class TruncatedNormal(Initializer):
         self.sigma, self.mean, self.a, self.b = sigma, mean, a, b
 
     def _initialize(self, arr: np.ndarray) -> None:
-        from scipy.stats import truncnorm
+        from scipy.special import ndtr, ndtri
 
         low, high = (self.a - self.mean) / self.sigma, (self.b - self.mean) / self.sigma
-        arr[...] = truncnorm.rvs(low, high, self.mean, self.sigma, arr.shape, random_state=_random())
+        if low <= 0 <= high:  # The same draws as truncnorm's, which pays many times over for precision in a far tail.
+            shares = _random().uniform(ndtr(low), ndtr(high), arr.shape)
+            arr[...] = self.mean + self.sigma * ndtri(shares).clip(low, high)
+        else:
+            from scipy.stats import truncnorm
+
+            arr[...] = truncnorm.rvs(low, high, self.mean, self.sigma, arr.shape, random_state=_random())
 
 
 class _Xavier(Initializer):

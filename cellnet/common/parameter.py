@@ -45,6 +45,8 @@ class Parameter(Tensor):
     #: How often it got another shape or dtype, and so other memory, which a graph must notice.
     _cellnet_moves = 0
     parallel_optimizer = True
+    #: Programs ask whether it is in a parameter server's cache.
+    cache_enable = False
 
     def __init__(
         self,

@@ -103,21 +103,12 @@ class StateDict:
 
 
 def _convert(root: Any, dtype: torch.dtype) -> None:
-    _tracing.refuse("converts a Cell's Parameters")
     if not dtype.is_floating_point:
         raise TypeError(f"Cell.to takes a floating dtype, but got {dtype}.")
     held = (*(parameter for _, parameter in root.parameters_and_names()), *StateDict.buffers(root))
-    changed = [tensor for tensor in held if tensor.is_floating_point() and tensor._data.dtype != dtype]
-    for tensor in changed:
-        if isinstance(tensor, Parameter) and (tensor._cellnet_sharded or "_source" in vars(tensor)):
-            raise NotImplementedError(
-                f"Cell.to cannot convert {tensor.name!r}, which is sharded or in a torch module. Convert it earlier."
-            )
-    for tensor in changed:
-        tensor._data = tensor._data.detach().to(dtype)
-        if isinstance(tensor, Parameter):
-            tensor._storage = tensor._data
-            tensor._cellnet_moves += 1
+    for tensor in held:
+        if tensor.is_floating_point() and tensor._data.dtype != dtype:
+            tensor._replace("Cell.to", tensor._data.detach().to(dtype))
 
 
 def _every_path(cell: Any, prefix: str) -> Iterator[tuple[str, Any]]:

@@ -58,6 +58,13 @@ class _SharedParameter(Parameter):
     def requires_grad(self, value: bool) -> None:
         self._source.requires_grad = value
 
+    def _replace(self, owner: str, data: torch.Tensor) -> None:
+        if data is not self._storage:
+            raise NotImplementedError(
+                f"{owner} cannot change the shape or dtype of {self.name!r}, which is in a torch module. "
+                "Do that before the module is put in a Cell."
+            )
+
     def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
         twin = _stand_in(copy.deepcopy(self._source, memo), _SharedParameter)
         twin.name, twin.layerwise_parallel = self.name, self.layerwise_parallel

@@ -13,6 +13,7 @@ from cellnet.common._hooks import Hook, HookHandle
 from cellnet.common._tree import arrays_to_tensors, leaves
 from cellnet.compiler._shared import CACHES, Caches, cache_for, locate, runs_a_cell
 from cellnet.nn import _bprop, _hooked, _precision, _recompute
+from cellnet.nn._members import Members
 from cellnet.nn._state_dict import StateDict
 
 __all__ = ["Cell"]
@@ -63,7 +64,7 @@ class Cell(StateDict):
     shard = _Lacking("It trains with data parallelism.")
 
     def __init__(self, auto_prefix: bool = True, flags: dict[str, Any] | None = None) -> None:
-        vars(self).update({"_params": {}, "_cells": {}, CACHES: Caches()})
+        vars(self).update({"_params": Members(self, {}), "_cells": Members(self, {}), CACHES: Caches()})
         self._params: dict[str, Parameter | ParameterTuple]
         self._cells: dict[str, Cell]
         self._auto_prefix = auto_prefix
@@ -149,18 +150,23 @@ class Cell(StateDict):
         self._params.pop(name, None)
         self._cells.pop(name, None)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _params=Members(self, state["_params"]), _cells=Members(self, state["_cells"]))
+
     def _cellnet_adopt(self, name: str, value: Any) -> None:
+        """Enter `value` in its table, but leave the attribute to the caller."""
         if isinstance(value, Parameter):
             if value.name == Parameter._UNNAMED:
                 value.name = name
-            self._params[name] = value
+            self._params.update({name: value})
         elif isinstance(value, ParameterTuple):
             for index, member in enumerate(value):
                 if member.name == Parameter._UNNAMED:
                     member.name = f"{name}.{index}"
-            self._params[name], self._member_names[name] = value, tuple(member.name for member in value)
+            self._params.update({name: value})
+            self._member_names[name] = tuple(member.name for member in value)
         elif isinstance(value, Cell):
-            self._cells[name] = value
+            self._cells.update({name: value})
             if self._auto_prefix:
                 value._attribute = name
                 value.update_parameters_name(f"{name}.")

@@ -39,3 +39,8 @@ CASES |= {
     "AdaFactor with a list": _adafactor({"learning_rate": [0.1, 0.2, 0.3], "relative_step": False}),
     "AdaFactor with a rate": _adafactor({"learning_rate": 0.1, "relative_step": False, "beta1": 0}),
 }
+
+
+def a_listed_rate_has_the_shape_of_the_step(ms):
+    optimizer = ms.nn.SGD(_weights(ms), [0.1, 0.2])
+    return optimizer.learning_rate(optimizer.global_step + 1), optimizer.learning_rate(ms.Tensor(0)), optimizer.get_lr()

@@ -30,6 +30,14 @@ def chain(length=3):
     return nn.SequentialCell([dense() for _ in range(length)])
 
 
+def stages(start):
+    """Its members have numbers of their own, which mislead MindSpore."""
+    net = holder(stages=nn.CellList([holder(blocks=chain(1)) for _ in range(start)]))
+    for _ in range(3 - start):
+        net.stages.append(holder(blocks=chain(1)))
+    return net
+
+
 def loaded(net, *keys):
     """For each weight, the position from 1 of the key that it got."""
     cellnet.load_param_into_net(net, {key: Tensor([[n + 1.0]]) for n, key in enumerate(keys)})
@@ -43,6 +51,9 @@ def loaded(net, *keys):
         (lambda: filled_late("blocks"), "blocks.0 blocks.1 head", [1, 2, 3]),
         (lambda: holder(net=filled_late("a")), "net.a.1 net.a.0 net.head", [2, 1, 3]),
         (lambda: filled_late("a", "b"), "a.0 a.1 b.0 b.1 head", [1, 2, 3, 4, 5]),
+        (lambda: stages(0), "0.blocks.0 0.blocks.1.blocks.0 0.blocks.2.blocks.0", [1, 2, 3]),
+        (lambda: stages(1), "stages.0.blocks.0 stages.0.blocks.1.blocks.0 stages.0.blocks.2.blocks.0", [1, 2, 3]),
+        (lambda: stages(2), "stages.0.blocks.0 stages.1.blocks.0 stages.2.blocks.0", [1, 2, 3]),
         (lambda: holder(f=chain()[1:]), "f.1 f.2", [1, 2]),
         (lambda: holder(f=chain()[1:]), "f.0 f.1", [1, 2]),
         (lambda: holder(f=chain()[1:]), "f.0 f.1 f.2", [2, 3]),

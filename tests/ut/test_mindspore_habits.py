@@ -1,6 +1,7 @@
 """What MindSpore programs do besides computing: hints for its compiler, and seeding NumPy alone."""
 
 import contextlib
+import copy
 import io
 
 import numpy as np
@@ -110,3 +111,39 @@ def test_an_iterator_with_a_reset_method_gives_every_epoch():
     steps = Calls(end=lambda params: params.cur_step_num)
     model_of().train(3, Data(), steps)
     assert steps.seen == [3 * len(batches(5))]
+
+
+@pytest.mark.parametrize("duplicate", [lambda net: net, copy.deepcopy], ids=["built", "copied"])
+def test_a_layer_that_is_swapped_in_the_table_of_children_is_the_one_that_runs(duplicate, each_mode):
+    class Net(nn.Cell):
+        def __init__(self):
+            super().__init__()
+            self.act, self.body = nn.ReLU(), nn.SequentialCell(nn.ReLU())
+
+        def construct(self, x):
+            return self.act(x) + self.body(x)
+
+    net = duplicate(Net())
+    assert net(Tensor(-1.0)).item() == 0
+    net._cells["act"] = nn.Identity()
+    assert net(Tensor(-1.0)).item() == -1
+    net.body._cells["0"] = nn.Identity()
+    assert net(Tensor(-1.0)).item() == -2
+
+
+def test_an_optimizer_may_count_its_own_steps_and_extend_the_setter_of_target(each_mode):
+    class Descent(nn.Optimizer):
+        def construct(self, gradients):
+            (gradient,), rate = self._grad_sparse_indices_deduplicate(gradients), self.get_lr()
+            if self._is_dynamic_lr_or_weight_decay():
+                self.assignadd(self.global_step, self.global_step_increase_tensor)
+            return ops.assign_sub(self.parameters[0], rate * gradient)
+
+        @nn.Optimizer.target.setter
+        def target(self, value):
+            self._set_base_target(value.upper())
+
+    optimizer = Descent([1.0, 10.0], [cellnet.Parameter(0.0, "w")])
+    optimizer.target = "gpu"
+    assert [optimizer((Tensor(1.0),)).item() for _ in range(2)] == [-1, -11]
+    assert optimizer.target == "GPU"

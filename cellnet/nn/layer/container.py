@@ -11,19 +11,24 @@ __all__ = ["CellDict", "CellList", "SequentialCell"]
 
 
 class _Container(Cell):
-    #: What its members' names begin with here and not in MindSpore, whose empty container does not know its own name.
-    _extra_prefix = ""
     #: Of a slice: the numbers that its members had in the whole, which MindSpore keeps.
     _first_numbers: Mapping[str, str] = {}
+
+    def __init__(self, auto_prefix: bool) -> None:
+        super().__init__(auto_prefix)
+        #: For each member, the prefix that it got and how many members there were. MindSpore's names depend on that.
+        self._arrivals: dict[str, tuple[str, int]] = {}
 
     def __len__(self) -> int:
         return len(self._cells)
 
-    def _set(self, name: str, cell: Cell, prefix: str | None = None) -> None:
+    def _set(self, name: str, cell: Cell, prefix: str | None = None, earlier: int | None = None) -> None:
         cell = self._checked(name, cell)
         prefix = self._prefix() if prefix is None else prefix
+        earlier = len(self) if earlier is None else earlier
         setattr(self, name, cell)
         if self._auto_prefix:
+            self._arrivals[name] = prefix, earlier
             cell.update_parameters_name(f"{prefix}{name}.")
 
     def _checked(self, name: str, cell: Any) -> Cell:
@@ -36,8 +41,7 @@ class _Container(Cell):
         """The path from the outermost Cell to here, which a member added later needs in its Parameters' names."""
         for path, parameter in self.parameters_and_names():
             return parameter.name.removesuffix(path) if parameter.name.endswith(path) else ""
-        self._extra_prefix = f"{self._attribute}." if self._attribute else ""
-        return self._extra_prefix
+        return f"{self._attribute}." if self._attribute else ""
 
 
 class _Sequence(_Container):
@@ -46,11 +50,17 @@ class _Sequence(_Container):
         # Members that were given by name keep it when another is deleted; numbered ones move up.
         self._numbered = not isinstance(cells, Mapping)
         for name, cell in cells.items() if isinstance(cells, Mapping) else enumerate(cells):
-            self._set(str(name), cell)
+            self._set(str(name), cell, earlier=0)
 
     def append(self, cell: Cell) -> None:
         """Add `cell` at the end."""
-        self._set(next(str(n) for n in itertools.count(len(self)) if str(n) not in self._cells), cell)
+        self._extend([cell])
+
+    def _extend(self, cells: list[Cell]) -> None:
+        earlier = len(self)
+        for cell in cells:
+            name = next(str(n) for n in itertools.count(len(self)) if str(n) not in self._cells)
+            self._set(name, cell, earlier=earlier)
 
     def __iter__(self) -> Iterator[Cell]:
         return iter(self._cells.values())
@@ -88,6 +98,8 @@ class _Sequence(_Container):
             delattr(self, name)
         for position, (name, cell) in enumerate(members):
             self._set(str(position) if self._numbered else name, cell, prefix)
+        # How MindSpore renames the members that move is not followed, so its keys for them may stay unused.
+        self._arrivals = {}
 
 
 class SequentialCell(_Sequence):
@@ -114,8 +126,7 @@ class CellList(_Sequence):
 
     def extend(self, cells: Iterable[Cell]) -> None:
         """Add `cells` at the end."""
-        for cell in list(cells):
-            self.append(cell)
+        self._extend(list(cells))
 
     def insert(self, index: int, cell: Cell) -> None:
         """Add `cell` before the member at `index`."""

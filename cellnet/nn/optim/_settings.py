@@ -31,8 +31,8 @@ class ListedRate(LearningRateSchedule):
 
     def construct(self, global_step: Tensor) -> Tensor:
         rates = self.learning_rate._data.reshape(-1)
-        step = unwrap(global_step).reshape(1).clamp(max=len(rates) - 1)
-        return wrap(rates.index_select(0, step).reshape(()))
+        steps = unwrap(global_step).clamp(max=len(rates) - 1)
+        return wrap(rates.index_select(0, steps.reshape(-1)).reshape(steps.shape))
 
 
 def rate(owner: str, value: Any, name: str, dtype: Type = float32) -> Parameter | Cell:

@@ -1,6 +1,5 @@
 """The base of optimizers. It owns groups, weight decay, schedules and the loss scale; a subclass is its formula."""
 
-import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
@@ -64,6 +63,7 @@ class Optimizer(Cell):
         self.is_group = isinstance(members[0], dict)
         self.is_group_lr = self.is_group and any("lr" in group for group in members)
         self.dynamic_lr = any(isinstance(rate, Cell) for rate in rates)
+        self.dynamic_weight_decay = any(isinstance(decay, Cell) for decay in decays)
         self.global_step = Parameter(Tensor([0], int32), "global_step", requires_grad=False)
         self.learning_rate: Any = self._group_rates(rates) if self.is_group_lr else rates[0]
         self.parameters = ParameterTuple(weights)
@@ -74,15 +74,23 @@ class Optimizer(Cell):
         self._parameters, self.param_length = self.parameters, len(weights)
         self.optim_filter, self.use_parallel = (True,) * len(weights), False
         self.exec_weight_decay, self.reciprocal_scale = any(flags), 1 / self.loss_scale
+        self.need_scale = self.loss_scale != 1
         self.assignadd, self.global_step_increase_tensor = ops.AssignAdd(), Tensor([1], int32)
         self.map_, self.map_reverse = ops.Map(), ops.Map(reverse=True)
         self.hyper_map, self.hyper_map_reverse = ops.HyperMap(), ops.HyperMap(reverse=True)
 
-    @functools.cached_property
+    @property
     def target(self) -> str:
         """Where MindSpore would update looked-up rows, ``"CPU"`` or ``"GPU"``. Here they stay with the weights."""
+        return vars(self).get("_target", context.get_context("device_target"))
+
+    @target.setter
+    def target(self, value: Any) -> None:
         # It takes any value, since subclasses use this name for their own ends.
-        return context.get_context("device_target")
+        self._set_base_target(value)
+
+    def _set_base_target(self, value: Any) -> None:
+        self._target = value
 
     def add_slot(self, prefix: str, init: Any = "zeros") -> ParameterTuple:
         """State named ``<prefix>.<name>`` for each weight. `update` gets the slots in the order they were added."""
@@ -290,6 +298,12 @@ class Optimizer(Cell):
     def gradients_centralization(self, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
         """The gradients as they are, since no group may ask for centralization."""
         return gradients
+
+    def _grad_sparse_indices_deduplicate(self, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
+        return gradients
+
+    def _is_dynamic_lr_or_weight_decay(self) -> bool:
+        return self.dynamic_lr or self.dynamic_weight_decay
 
 
 def _widened(gradients: Sequence[Tensor]) -> tuple[Tensor, ...]:
