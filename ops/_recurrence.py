@@ -36,6 +36,13 @@ def step(x: torch.Tensor, state: State, weights: Weights) -> list[torch.Tensor]:
     return _advance(inputs, state, weights.hidden, weights.hidden_bias, weights.activation)
 
 
+def histories(x: torch.Tensor, state: State, weights: Weights) -> State:
+    """Each part of the state before all steps of `x` and after each, for one layer in one direction."""
+    loop: Any = _OpaqueLoop.apply if _tracing.state.tracing else _loop
+    inputs = F.linear(x, weights.input, weights.input_bias)
+    return loop(inputs, weights.hidden, weights.hidden_bias, weights.activation, *state)
+
+
 def run(
     x: torch.Tensor,
     states: State,
@@ -71,11 +78,9 @@ def run(
         outputs = []
         for index in range(first, first + directions):
             own, state = weights[index], [part[index] for part in states]
-            inputs = F.linear(x if index == first else flipped(x), own.input, own.input_bias)
-            loop: Any = _OpaqueLoop.apply if _tracing.state.tracing else _loop
-            histories = loop(inputs, own.hidden, own.hidden_bias, own.activation, *state)
-            outputs.append(histories[0][1:] if index == first else flipped(histories[0][1:]))
-            finals.append([final(history) for history in histories])
+            parts = histories(x if index == first else flipped(x), state, own)
+            outputs.append(parts[0][1:] if index == first else flipped(parts[0][1:]))
+            finals.append([final(history) for history in parts])
         x = masked(torch.cat(outputs, 2))
     return x, [torch.stack(parts) for parts in zip(*finals, strict=True)]
 

@@ -20,5 +20,6 @@ from cellnet.ops.function.nn_func import (
     _conv_transposed,
     _max_pool_padded,
     _max_pool_same,
+    _pad_with_itself,
 )
 from cellnet.ops.function.random_func import _stream, _streams

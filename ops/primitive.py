@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Self
 
-__all__ = ["Primitive", "PrimitiveWithCheck", "PrimitiveWithInfer", "constexpr", "prim_attr_register"]
+__all__ = ["Primitive", "PrimitiveWithCheck", "PrimitiveWithInfer", "add_flags", "constexpr", "prim_attr_register"]
 
 
 class Primitive:
@@ -40,6 +40,17 @@ class Primitive:
     def set_device(self, device_target: str) -> Self:
         """Accept a placement, which changes no result: every operation runs on the context's device."""
         return self
+
+    def shard(self, in_strategy: Any = None, out_strategy: Any = None) -> Self:
+        """Accept a split over ranks, which as in MindSpore means nothing under data parallelism."""
+        return self
+
+    def recompute(self, mode: bool = True) -> Self:
+        """Accept a hint that changes no result. To save memory, use `Cell.recompute`."""
+        return self
+
+    def set_prim_instance_name(self, instance_name: str) -> Self:
+        return self.add_prim_attr("instance_name", instance_name)
 
     def __repr__(self) -> str:
         return f"Prim[{self.name}]"
@@ -82,6 +93,14 @@ def constexpr(
     if fn is None:
         return functools.partial(constexpr, get_instance=get_instance, name=name)
     return fn if get_instance else _class_of(name or fn.__name__, fn)
+
+
+def add_flags(fn: Callable[..., Any] | None = None, **flags: Any) -> Any:
+    """A decorator that leaves a function as it is. Its flags, such as ``has_effect``, are for MindSpore's compiler."""
+    for name in ("fp16", "fp32", "bf16"):
+        if flags.get(name):
+            raise NotImplementedError(f"add_flags: {name} is not implemented for a function. Use Cell.to_float.")
+    return add_flags if fn is None else fn
 
 
 def _class_of(name: str, function: Callable[..., Any], **members: Any) -> type[Primitive]:

@@ -28,10 +28,9 @@ TOPICS = (
     ),
     Topic(
         "Ascend's own operators",
-        "Take the program's path for a GPU or CPU, such as nn.LSTM, nn.GRU, nn.Dropout or plain attention.",
-        "ops.flash_attention_score",
-        """ops.ApplyRotaryPosEmb ops.DropoutDoMask ops.DropoutGenMask ops.DynamicGRUV2 ops.DynamicRNN
-        ops.FlashAttentionScore ops.PagedAttention ops.PagedAttentionMask ops.ReshapeAndCache""",
+        "Take the program's path for a GPU or CPU, such as plain attention or an optimizer from nn.",
+        "",
+        "ops.AdamW ops.ApplyRotaryPosEmb ops.PagedAttention ops.PagedAttentionMask ops.ReshapeAndCache",
     ),
     Topic(
         "automatic model parallelism",

@@ -9,8 +9,18 @@ import numpy as np
 import torch
 
 from cellnet import _checks
-from cellnet.common import _integer_gradients
-from cellnet.common._wrapping import Wrapper, any_spelling, functions, indices, optional_dtype, sizes, torch_dtype, wrap
+from cellnet.common import _integer_gradients, _tracing
+from cellnet.common._wrapping import (
+    Wrapper,
+    any_spelling,
+    functions,
+    indices,
+    optional_dtype,
+    sizes,
+    torch_dtype,
+    unwrap,
+    wrap,
+)
 from cellnet.common.dtype import Type
 
 if TYPE_CHECKING:
@@ -100,6 +110,11 @@ class Methods(OpMethods):
         """``self - alpha * other``."""
         return functions.sub(self, other if alpha == 1 else alpha * other)
 
+    subtract = sub
+
+    def allclose(self: Any, other: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> bool:
+        return bool(self.isclose(other, rtol, atol, equal_nan).all())
+
     def where(self, condition: Any, y: Any) -> Tensor:
         """This Tensor where `condition` is true, and `y` elsewhere."""
         return functions.where(condition, self, y)
@@ -119,6 +134,10 @@ class Methods(OpMethods):
             dtype, keepdims = None, dtype
         return functions.sum(self, axis, keepdims, dtype=dtype)
 
+    def trace(self, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Tensor:
+        """The sum of a diagonal."""
+        return functions.sum(functions.diagonal(self, offset, axis1, axis2), -1, dtype=dtype)
+
     # Shape
 
     def dim(self) -> int:
@@ -126,6 +145,15 @@ class Methods(OpMethods):
 
     def numel(self) -> int:
         return self._data.numel()
+
+    ndimension, nelement = dim, numel
+
+    def stride(self, dim: int | None = None) -> Any:
+        """The steps along each axis, or along one, in elements."""
+        return list(self._data.stride()) if dim is None else self._data.stride(dim)
+
+    def is_contiguous(self) -> bool:
+        return self._data.is_contiguous()
 
     def reshape(self: Any, *shape: Any) -> Tensor:
         return functions.reshape(self, sizes(*shape))
@@ -187,6 +215,32 @@ class Methods(OpMethods):
             chosen = chosen % length if mode == "wrap" else chosen.clamp(-length, length - 1)
         return functions.gather(source, chosen, along)
 
+    def select(self, *args: Any, **kwargs: Any) -> Tensor:
+        """``select(dim, index)`` is one slice, and ``select(condition, y)`` is `where`."""
+        if "condition" in kwargs or (args and isinstance(args[0], Wrapper)):
+            return self.where(*args, **kwargs)
+        return wrap(self._data.select(*args, **kwargs))
+
+    def index_add(self, dim: Any, index: Any, source: Any, *, alpha: float = 1) -> Tensor:
+        """A copy with `source` added to the slices at `index`. The order may also be ``(index, source, dim)``."""
+        if isinstance(dim, Wrapper):
+            dim, index, source = source, dim, index
+        return wrap(self._data.index_add(dim, indices(index), unwrap(source), alpha=alpha))
+
+    def scatter_add(self, *args: Any, **kwargs: Any) -> Tensor:
+        """``scatter_add(dim, index, src)`` adds elements; ``scatter_add(indices, updates)`` is `tensor_scatter_add`."""
+        if len(args) + len(kwargs) == 2:
+            return functions.tensor_scatter_add(self, *args, **kwargs)
+        given = dict(zip(("dim", "index", "src"), args, strict=False), **kwargs)
+        return functions.tensor_scatter_elements(self, given["index"], given["src"], given["dim"], "add")
+
+    def index_put(self, indices: Any, values: Any, accumulate: bool = False) -> Tensor:
+        """A copy with `values` written or added at ``self[tuple(indices)]``."""
+        places = tuple(map(unwrap, indices))
+        if any(part.dtype == torch.bool for part in places):
+            _tracing.refuse(_tracing.SHAPE_FROM_VALUES)
+        return wrap(self._data.index_put(places, unwrap(values).to(self._data.dtype), accumulate))
+
     # Types and copies
 
     def astype(self, dtype: Any, copy: bool = True) -> Tensor:
@@ -202,6 +256,9 @@ class Methods(OpMethods):
 
     def type_as(self, other: Tensor) -> Tensor:
         return self.to(other)
+
+    def is_complex(self) -> bool:
+        return self._data.is_complex()
 
     def is_floating_point(self) -> bool:
         return self._data.is_floating_point()
@@ -219,7 +276,10 @@ class Methods(OpMethods):
         """Return this Tensor, which has had its values from the start."""
         return self
 
-    new_zeros, new_ones = _new("new_zeros"), _new("new_ones")
+    new_zeros, new_ones, new_empty = _new("new_zeros"), _new("new_ones"), _new("new_zeros")
+
+    def new_full(self: Any, size: Any, fill_value: Any, *, dtype: Any = None) -> Tensor:
+        return functions.full(size, fill_value, dtype=dtype or self.dtype)
 
     def fill(self, value: float) -> Tensor:
         """A new Tensor like this one, full of `value`."""
@@ -241,6 +301,31 @@ class Methods(OpMethods):
     def assign_value(self, value: Any) -> Tensor:
         return self.copy_(value)
 
+    def uniform_(self: Any, from_: float = 0, to: float = 1) -> Tensor:
+        return self.copy_(functions.rand(self.shape) * (to - from_) + from_)
+
+    def normal_(self: Any, mean: float = 0, std: float = 1) -> Tensor:
+        return self.copy_(functions.normal(self.shape, mean, std))
+
+    def exponential_(self: Any, lambd: float = 1) -> Tensor:
+        return self.copy_(-(-functions.rand(self.shape)).log1p() / lambd)
+
+    def index_add_(self, *args: Any, **kwargs: Any) -> Tensor:
+        return self.copy_(self.index_add(*args, **kwargs))
+
+    def scatter_add_(self, *args: Any, **kwargs: Any) -> Tensor:
+        return self.copy_(self.scatter_add(*args, **kwargs))
+
+    def index_put_(self, *args: Any, **kwargs: Any) -> Tensor:
+        return self.copy_(self.index_put(*args, **kwargs))
+
+    def fill_diagonal_(self, fill_value: float, wrap: bool = False) -> Tensor:
+        return self.copy_(self._data.clone().fill_diagonal_(fill_value, wrap))
+
     # These come last, because they hide Python's types in the class's body.
+    def type(self: Any, dtype: Any = None) -> Any:
+        """`to`, or with no argument the dtype's name."""
+        return str(self.dtype) if dtype is None else self.to(dtype)
+
     half, float, double, bfloat16 = map(_cast, (torch.float16, torch.float32, torch.float64, torch.bfloat16))
-    bool, int, long = map(_cast, (torch.bool, torch.int32, torch.int64))
+    bool, byte, short, int, long = map(_cast, (torch.bool, torch.uint8, torch.int16, torch.int32, torch.int64))

@@ -89,6 +89,10 @@ class Parameter(Tensor):
         self._storage.copy_(value.detach().reshape(self._storage.shape))
         return self
 
+    def requires_grad_(self, requires_grad: bool = True) -> "Parameter":
+        self.requires_grad = _checks.flag("requires_grad_", "requires_grad", requires_grad)
+        return self
+
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
         """Call `hook` with this Parameter's gradient whenever one is taken. It may return another, of any shape."""
         return _hooks.register(self, Hook("gradient", hook))

@@ -7,6 +7,8 @@ from cellnet.ops.function._other_names import *  # noqa: F403
 from cellnet.ops.function.array_func import *  # noqa: F403
 from cellnet.ops.function.clip_func import *  # noqa: F403
 from cellnet.ops.function.creation_func import *  # noqa: F403
+from cellnet.ops.function.image_func import *  # noqa: F403
+from cellnet.ops.function.linalg_func import *  # noqa: F403
 from cellnet.ops.function.loss_func import *  # noqa: F403
 from cellnet.ops.function.math_func import *  # noqa: F403
 from cellnet.ops.function.nn_func import *  # noqa: F403

@@ -63,13 +63,13 @@ def mish(x: Tensor) -> Tensor:
     return wrap(F.mish(unwrap(x)))
 
 
-@op(method=True, primitive="Sigmoid", domain=[REALS])
+@op(method=True, in_place=True, primitive="Sigmoid", domain=[REALS])
 def sigmoid(input: Tensor) -> Tensor:
     """``1 / (1 + exp(-input))``."""
     return wrap(unwrap(input).sigmoid())
 
 
-@op(method=True, primitive="Tanh", numpy="tanh", domain=[REALS])
+@op(method=True, in_place=True, primitive="Tanh", numpy="tanh", domain=[REALS])
 def tanh(input: Tensor) -> Tensor:
     """The hyperbolic tangent."""
     return wrap(unwrap(input).tanh())

@@ -8,13 +8,13 @@ from cellnet.ops.function import array_func, creation_func, math_func
 
 __all__ = [
     "absolute", "cat", "divide", "floor_div", "floor_mod", "gather_d", "multiply",
-    "neg_tensor", "negative", "numel", "reduce_max", "reduce_mean", "reduce_min", "scalar_to_array", "select",
+    "neg_tensor", "negative", "numel", "pows", "reduce_max", "reduce_mean", "reduce_min", "scalar_to_array", "select",
     "subtract", "tensor_add", "tensor_div", "tensor_mul", "tensor_pow", "tensor_sub",
 ]  # fmt: skip
 
 absolute, negative, neg_tensor = math_func.abs, math_func.neg, math_func.neg
 tensor_add, tensor_sub, tensor_mul = math_func.add, math_func.sub, math_func.mul
-tensor_div, tensor_pow = math_func.true_divide, math_func.pow
+tensor_div, tensor_pow, pows = math_func.true_divide, math_func.pow, math_func.pow
 subtract, multiply, divide = math_func.sub, math_func.mul, math_func.div
 floor_div, floor_mod = math_func.floor_divide, math_func.remainder
 select = math_func.where

@@ -7,7 +7,7 @@ import torch
 
 from cellnet import _checks
 from cellnet.common import Tensor
-from cellnet.common._wrapping import WIDE_UNSIGNED, Axes, axes, optional_dtype, unwrap, widened, wrap
+from cellnet.common._wrapping import WIDE_UNSIGNED, Axes, axes, indices, optional_dtype, unwrap, widened, wrap
 from cellnet.ops._declaration import op
 
 
@@ -161,6 +161,27 @@ def cumprod(input: Tensor, dim: int, dtype: Any = None) -> Tensor:
     return _accumulate(lambda data: data.cumprod(dim), input, dtype)
 
 
+@op(synonyms=True, method=True)
+def cummax(input: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    """The running maximum along `axis`, and the index at which each was last reached."""
+    values, positions = unwrap(input).cummax(axis)
+    return wrap(values), wrap(positions)
+
+
+@op(synonyms=True, method=True, numpy="diff(a, n, axis, prepend, append)")
+def diff(x: Tensor, n: int = 1, axis: int = -1, prepend: Tensor | None = None, append: Tensor | None = None) -> Tensor:
+    """The differences of neighbours along `axis`, taken `n` times, after joining `prepend` and `append` to `x`."""
+    ends = (None if end is None else unwrap(end) for end in (prepend, append))
+    return wrap(torch.diff(unwrap(x), n, axis, *ends))
+
+
+@op(synonyms=True, method=True)
+def median(input: Tensor, axis: int = -1, keepdims: bool = False) -> tuple[Tensor, Tensor]:
+    """The middle elements along `axis`, of two the lower, and their indices."""
+    values, positions = unwrap(input).median(axis, keepdims)
+    return wrap(values), wrap(positions)
+
+
 @op(synonyms=True, method=True, primitive="Sort(axis, descending)(x)")
 def sort(input_x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False) -> tuple[Tensor, Tensor]:
     """The sorted elements and their int32 indices. Equal elements always keep their order."""
@@ -187,3 +208,12 @@ def topk(
     # torch's topk breaks ties differently on each device.
     values, positions = sort(input, dim, largest)
     return values.narrow(dim, 0, k), positions.narrow(dim, 0, k)
+
+
+@op(primitive="InTopK(k)")
+def intopk(x1: Tensor, x2: Tensor, k: int) -> Tensor:
+    """Whether class ``x2[i]`` is among the `k` largest of row ``x1[i]``. A tie counts, and a class out of range not."""
+    scores, classes = unwrap(x1), indices(x2)[:, None]
+    known = classes.clamp(0, scores.shape[1] - 1)
+    own = scores.gather(1, known)
+    return wrap((((scores > own).sum(1, True) < k) & (known == classes) & own.isfinite())[:, 0])

@@ -3,15 +3,20 @@
 import builtins
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 
-from cellnet.common import Parameter, Tensor, Type, _tracing, int32, int64
+from cellnet.common import Parameter, Tensor, Type
+from cellnet.common._tree import map_leaves
 from cellnet.common._wrapping import Axes, as_tensor, axes, sizes, unwrap, widened, wrap
 from cellnet.common._wrapping import indices as _indices
 from cellnet.ops._declaration import op
+from cellnet.ops.function import _gathers
+from cellnet.ops.function._gathers import *  # noqa: F403
+
+if not TYPE_CHECKING:  # Type checkers follow the star import, but not a computed list.
+    __all__ = _gathers.__all__
 
 
 @op(primitive="Shape")
@@ -44,10 +49,22 @@ def is_tensor(obj: Any) -> bool:
     return isinstance(obj, Tensor)
 
 
+@op()
+def is_floating_point(input: Tensor) -> bool:
+    """Whether the elements are floats."""
+    return input.is_floating_point()
+
+
 @op(primitive="Cast")
 def cast(input: Any, dtype: Any) -> Tensor:
     """`input` with elements of `dtype`."""
     return input.astype(dtype, copy=isinstance(input, Parameter)) if isinstance(input, Tensor) else Tensor(input, dtype)
+
+
+@op()
+def mixed_precision_cast(dst_dtype: Any, x: Any) -> Any:
+    """`x` with the floating tensors that are nested in it cast to `dst_dtype`."""
+    return map_leaves(lambda leaf: cast(leaf, dst_dtype) if is_tensor(leaf) and leaf.is_floating_point() else leaf, x)
 
 
 @op(primitive="Reshape", numpy="reshape(x, new_shape)")
@@ -62,13 +79,13 @@ def permute(input: Tensor, axis: Sequence[int]) -> Tensor:
     return wrap(unwrap(input).permute(sizes(axis)))
 
 
-@op(method=True, numpy="swapaxes(x, axis1, axis2)")
+@op(alias="swapdims", method=True, numpy="swapaxes(x, axis1, axis2)")
 def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
     """Exchange two axes."""
     return wrap(unwrap(input).transpose(axis0, axis1))
 
 
-@op(method=True)
+@op(alias="movedim", method=True, numpy="moveaxis(a, source, destination)")
 def moveaxis(x: Tensor, source: Any, destination: Any) -> Tensor:
     """Move axes to new places, and keep the order of the others."""
     return wrap(unwrap(x).movedim(source, destination))
@@ -106,7 +123,7 @@ def tile(input: Tensor, dims: int | Sequence[int]) -> Tensor:
     return wrap(unwrap(input).tile(sizes(dims)))
 
 
-@op(synonyms=True, method=True)
+@op(synonyms=True, method=True, numpy="repeat(a, repeats, axis)")
 def repeat_interleave(input: Tensor, repeats: Any, axis: int | None = None) -> Tensor:
     """Repeat each slice along `axis`, or each element, `repeats` times: one count, or one for each."""
     data, counts = unwrap(input), sizes(repeats)
@@ -125,6 +142,12 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], axis: int
 def chunk(input: Tensor, chunks: int, axis: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` pieces of one size, of which the last may be smaller."""
     return tuple(map(wrap, unwrap(input).chunk(chunks, axis)))
+
+
+@op(synonyms=True, method=True, numpy="array_split(x, indices_or_sections, axis)")
+def tensor_split(input: Tensor, indices_or_sections: int | Sequence[int], axis: int = 0) -> tuple[Tensor, ...]:
+    """The pieces between the listed indices, or that many pieces whose sizes differ by 1 at most."""
+    return tuple(map(wrap, unwrap(input).tensor_split(indices_or_sections, axis)))
 
 
 @op(alias="unbind", synonyms=True, method="unbind")
@@ -199,6 +222,18 @@ def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
     return wrap(torch.stack(_joinable("stack", tensors), axis))
 
 
+@op(numpy="vstack(tup)")
+def vstack(inputs: Sequence[Tensor]) -> Tensor:
+    """Join tensors along the first axis. A vector counts as a row."""
+    return wrap(torch.vstack(_joinable("vstack", inputs)))
+
+
+@op(numpy="hstack(tup)")
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join tensors along the second axis, or vectors end to end."""
+    return wrap(torch.hstack(_joinable("hstack", tensors)))
+
+
 @op()
 def repeat_elements(x: Tensor, rep: int, axis: int = 0) -> Tensor:
     """Repeat each slice along `axis`."""
@@ -211,10 +246,37 @@ def reverse(x: Tensor, axis: Sequence[int]) -> Tensor:
     return flip(x, axis)
 
 
-@op()
+@op(method=True, primitive="Diag")
 def diag(input: Tensor) -> Tensor:
     """Zeros with twice the axes of `input`, which lies on their diagonal."""
     return wrap(unwrap(input).flatten().diag().reshape(input.shape * 2))
+
+
+@op(method=True, numpy="diagonal(a, offset, axis1, axis2)")
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """The diagonals of the matrices in two axes, along a new last axis. A positive `offset` is above the main one."""
+    return wrap(unwrap(input).diagonal(offset, dim1, dim2))
+
+
+@op()
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Matrices of zeros whose `diagonal` is the last axis of `input`."""
+    return wrap(unwrap(input).diag_embed(offset, dim1, dim2))
+
+
+@op(method=True)
+def rot90(input: Tensor, k: int, dims: Sequence[int]) -> Tensor:
+    """Turn `k` times by a right angle, from the first of two axes towards the second."""
+    return wrap(unwrap(input).rot90(k, sizes(dims)))
+
+
+@op(method=True, primitive="ReverseSequence(seq_dim, batch_dim)")
+def reverse_sequence(x: Tensor, seq_lengths: Tensor, seq_dim: int, batch_dim: int = 0) -> Tensor:
+    """Reverse the first ``seq_lengths[i]`` steps of each sequence, and leave the rest."""
+    data = unwrap(x).movedim((batch_dim, seq_dim), (0, 1))
+    lengths, times = _indices(seq_lengths)[:, None], torch.arange(data.shape[1], device=data.device)
+    order = torch.where(times < lengths, lengths - 1 - times, times)[(..., *[None] * (data.ndim - 2))]
+    return wrap(data.gather(1, order.expand(data.shape)).movedim((0, 1), (batch_dim, seq_dim)))
 
 
 @op(primitive="Slice")
@@ -254,107 +316,3 @@ def strided_slice(
         special = ((ellipsis_mask, ...), (new_axis_mask, None), (shrink_axis_mask, start))
         index.append(next((part for mask, part in special if mask & bit), span))
     return input_x[tuple(index)]
-
-
-@op(primitive="Gather(batch_dims)")
-def gather(input_params: Tensor, input_indices: Any, axis: int, batch_dims: int = 0) -> Tensor:
-    """The slices at `input_indices`, whose shape replaces `axis`. The first `batch_dims` axes of both go together."""
-    data, chosen = unwrap(input_params), _indices(input_indices)
-    if not -data.ndim <= axis < data.ndim:
-        raise ValueError(f"gather: axis must be an axis of shape {tuple(data.shape)}, but got {axis}.")
-    axis, batch = axis % data.ndim, batch_dims + chosen.ndim if batch_dims < 0 else batch_dims
-    if not 0 <= batch <= axis or data.shape[:batch] != chosen.shape[:batch]:
-        raise ValueError(
-            f"gather: batch_dims must be at most axis, {axis}, and count axes that shapes {tuple(data.shape)} and "
-            f"{tuple(chosen.shape)} share, but got {batch_dims}."
-        )
-    shape = (*data.shape[:axis], *chosen.shape[batch:], *data.shape[axis + 1 :])
-    values, chosen = widened(data), torch.where(chosen < 0, chosen + data.shape[axis], chosen)
-    if batch:
-        lined_up = chosen.reshape(*data.shape[:batch], *[1] * (axis - batch), -1, *[1] * (data.ndim - axis - 1))
-        picked = values.gather(axis, lined_up.expand(*data.shape[:axis], -1, *data.shape[axis + 1 :]))
-    else:
-        picked = values.index_select(axis, chosen.flatten())
-    return wrap(picked.reshape(shape).to(data.dtype))
-
-
-@op(synonyms=True, method=True)
-def index_select(input: Tensor, axis: int, index: Tensor) -> Tensor:
-    """The slices at `index` along `axis`."""
-    return gather(input, index, axis)
-
-
-@op(synonyms=True, method=True, primitive="GatherD")
-def gather_elements(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    """One element for each of `index`, which gives its position along `dim`."""
-    data, chosen = unwrap(input), _indices(index)
-    return wrap(widened(data).gather(dim, torch.where(chosen < 0, chosen + data.shape[dim], chosen)).to(data.dtype))
-
-
-@op(synonyms=True, method=True)
-def scatter(input: Tensor, axis: int, index: Tensor, src: Any) -> Tensor:
-    """A copy of `input` with `src` at the places that `gather_elements` would read."""
-    data, chosen = unwrap(input), _indices(index)
-    source = unwrap(src).to(data.dtype)
-    return wrap(data.scatter(axis, chosen, source if source.ndim else source.expand(chosen.shape)))
-
-
-@op(method=True, primitive="MaskedSelect")
-def masked_select(input: Tensor, mask: Tensor) -> Tensor:
-    """The elements where `mask` is true. A step that uses it runs op by op."""
-    _tracing.refuse(_tracing.SHAPE_FROM_VALUES)
-    return wrap(unwrap(input).masked_select(unwrap(mask)))
-
-
-@op(method=True)
-def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
-    """A row of coordinates for each element that is not 0, or their columns. A step that uses it runs op by op."""
-    _tracing.refuse(_tracing.SHAPE_FROM_VALUES)
-    rows = wrap(widened(unwrap(input)).nonzero())
-    return unstack(rows, 1) if as_tuple else rows
-
-
-@op(primitive="GatherNd")
-def gather_nd(input_x: Tensor, indices: Tensor) -> Tensor:
-    """The slices whose coordinates are the rows of `indices`."""
-    return input_x[_indices(indices).unbind(-1)]
-
-
-@op(primitive="TensorScatterUpdate")
-def tensor_scatter_update(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    """A copy of `input_x` with `updates` in the slices that `gather_nd` would read."""
-    return wrap(unwrap(input_x).index_put(_indices(indices).unbind(-1), unwrap(updates)))
-
-
-@op(primitive="TensorScatterAdd")
-def tensor_scatter_add(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    """A copy of `input_x` with `updates` added to the slices that `gather_nd` would read."""
-    return wrap(unwrap(input_x).index_put(_indices(indices).unbind(-1), unwrap(updates), accumulate=True))
-
-
-@op(primitive="ScatterNd")
-def scatter_nd(indices: Tensor, updates: Tensor, shape: Sequence[int]) -> Tensor:
-    """`tensor_scatter_add` into zeros of `shape`."""
-    return tensor_scatter_add(updates.new_zeros(shape), indices, updates)
-
-
-@op(primitive="UnsortedSegmentSum")
-def unsorted_segment_sum(input_x: Tensor, segment_ids: Tensor, num_segments: int) -> Tensor:
-    """Row `i` is the sum of the slices whose id is `i`. Those with a negative id are left out."""
-    ids = _indices(segment_ids)
-    rows = unwrap(input_x).reshape(ids.numel(), *input_x.shape[ids.ndim :])
-    sums = rows.new_zeros(int(num_segments) + 1, *rows.shape[1:])
-    return wrap(sums.index_add(0, ids.flatten().clamp(min=-1) + 1, rows)[1:])
-
-
-@op(primitive="Unique")
-def unique(input: Tensor) -> tuple[Tensor, Tensor]:
-    """The distinct elements in the order in which they first come, and the index of each element among them.
-
-    A step that uses it runs op by op.
-    """
-    _tracing.refuse(_tracing.SHAPE_FROM_VALUES)
-    values = input.flatten()
-    _, first, inverse = np.unique(values.asnumpy(), return_index=True, return_inverse=True)
-    places = Tensor(first.argsort().argsort()[inverse], int64 if input.dtype is int64 else int32)
-    return values[np.sort(first)], places.reshape(input.shape)

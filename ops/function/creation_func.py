@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from cellnet import _checks, _config
-from cellnet.common import Tensor, float32, int32, int64
+from cellnet.common import Tensor, dtype_to_nptype, float32, int32, int64
 from cellnet.common._wrapping import indices, operand, optional_dtype, sizes, unwrap, wrap
 from cellnet.ops._declaration import op
 from cellnet.ops.function.math_func import where
@@ -97,6 +97,12 @@ def linspace(start: Any, end: Any, steps: int) -> Tensor:
 
 
 @op()
+def logspace(start: Any, end: Any, steps: int, base: float = 10, *, dtype: Any = float32) -> Tensor:
+    """`base` to the powers of `linspace`."""
+    return (base ** linspace(start, end, steps)).to(dtype)
+
+
+@op()
 def meshgrid(*inputs: Tensor, indexing: str = "xy") -> tuple[Tensor, ...]:
     """A grid of coordinates for each vector. With ``'xy'`` the first two axes are exchanged."""
     _checks.choice("meshgrid", "indexing", indexing, ("xy", "ij"))
@@ -113,6 +119,18 @@ def _hits(labels: Tensor, depth: int, axis: int) -> torch.Tensor:
     positions = indices(labels)
     classes = torch.arange(_checks.integer("one_hot", "depth", int(depth), minimum=0), device=positions.device)
     return (positions.unsqueeze(-1) == classes).movedim(-1, axis)
+
+
+@op()
+def sequence_mask(lengths: Tensor, maxlen: int | None = None) -> Tensor:
+    """A new last axis that is true up to each length. Without `maxlen`, a step that uses it runs op by op."""
+    return arange(lengths.max() if maxlen is None else maxlen) < lengths.unsqueeze(-1)
+
+
+@op(primitive="ScalarCast")
+def scalar_cast(input_x: Any, input_y: Any) -> Any:
+    """A number as the Python type that goes with the dtype `input_y`."""
+    return dtype_to_nptype(input_y)(input_x.item() if isinstance(input_x, Tensor) else input_x).item()
 
 
 @op(primitive="ScalarToTensor")

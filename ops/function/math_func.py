@@ -25,7 +25,7 @@ def pow(input: Any, exponent: Any) -> Tensor:
     return combine(operator.pow, *promoted(input, exponent))
 
 
-@op(method=True, in_place=True, domain=[REALS, NONZERO])
+@op(method="div divide", in_place=True, domain=[REALS, NONZERO])
 def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Tensor:
     """``input / other``, exact or rounded by ``'floor'`` or ``'trunc'``."""
     if rounding_mode == "trunc":
@@ -39,7 +39,7 @@ def _real_div(input: Any, other: Any) -> Tensor:
     return combine(operator.truediv, *promoted(input, other))
 
 
-@op(method=True, primitive="Round", domain=[REALS])
+@op(method=True, primitive="Round", numpy="round(a, decimals)", domain=[REALS])
 def round(input: Tensor, decimals: int = 0) -> Tensor:
     """Round to `decimals` places, and a half to the even side."""
     data = unwrap(input)
@@ -78,6 +78,25 @@ def clamp(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
 def lerp(input: Tensor, end: Tensor, weight: Any) -> Tensor:
     """``input + weight * (end - input)``."""
     return _elementwise.add(input, _elementwise.mul(weight, _elementwise.sub(end, input)))
+
+
+@op(method=True, primitive="Addcmul")
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: Any = 1) -> Tensor:
+    """``input + value * tensor1 * tensor2``."""
+    return input + value * tensor1 * tensor2
+
+
+@op(method=True, primitive="Addcdiv")
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: Any = 1) -> Tensor:
+    """``input + value * tensor1 / tensor2``."""
+    return input + value * tensor1 / tensor2
+
+
+@op()
+def bucketize(input: Tensor, boundaries: Any, *, right: bool = False) -> Tensor:
+    """As int32, how many of the rising `boundaries` are below each element, or with `right` not above it."""
+    values, edges = tensors(input, boundaries)
+    return wrap(torch.bucketize(values.detach().contiguous(), edges, out_int32=True, right=right))
 
 
 @op(primitive="Select")
@@ -141,7 +160,7 @@ def dot(input: Tensor, other: Tensor) -> Tensor:
     )
 
 
-@op(method=True)
+@op(method=True, numpy="outer(a, b)")
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     """The matrix of all products of two vectors' elements."""
     return wrap(torch.outer(*tensors(input, vec2)))
@@ -167,7 +186,7 @@ def reduce_sum(x: Tensor, axis: Axes = ()) -> Tensor:
     return _reductions.sum(x, axis, dtype=x.dtype)
 
 
-@op()
+@op(synonyms=True, method=True)
 def count_nonzero(x: Tensor, axis: Axes = (), keep_dims: bool = False, dtype: Any = int32) -> Tensor:
     """The number of elements that are not 0."""
     return _reductions.sum(x != 0, axis, keep_dims, dtype=dtype)

@@ -1,8 +1,9 @@
 """The operations of neural networks."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 
@@ -11,8 +12,9 @@ from cellnet.common import Tensor
 from cellnet.common._wrapping import indices, unwrap, wrap
 from cellnet.ops import _labels
 from cellnet.ops._declaration import op
-from cellnet.ops.function import _activations, _convolutions, _norms, _pools, _resizing
+from cellnet.ops.function import _activations, _attention, _convolutions, _norms, _pools, _resizing
 from cellnet.ops.function._activations import *  # noqa: F403
+from cellnet.ops.function._attention import *  # noqa: F403
 from cellnet.ops.function._convolutions import *  # noqa: F403
 from cellnet.ops.function._convolutions import _conv_transposed  # noqa: F401
 from cellnet.ops.function._norms import *  # noqa: F403
@@ -23,7 +25,8 @@ from cellnet.ops.function._resizing import *  # noqa: F403
 from cellnet.ops.function._resizing import _bilinear, _nearest, _size  # noqa: F401
 
 if not TYPE_CHECKING:  # Type checkers follow the star imports, but not a computed list.
-    __all__ = [name for part in (_activations, _convolutions, _norms, _pools, _resizing) for name in part.__all__]
+    _PARTS = _activations, _attention, _convolutions, _norms, _pools, _resizing
+    __all__ = [name for part in _PARTS for name in part.__all__]
 
 
 @op()
@@ -105,3 +108,11 @@ def pad(input_x: Tensor, padding: Sequence[int], mode: str = "constant", value: 
     """
     _checks.choice("pad", "mode", mode, ("constant", "reflect", "replicate", "circular"))
     return wrap(F.pad(unwrap(input_x), [int(width) for width in padding], mode, value))
+
+
+def _pad_with_itself(x: Tensor, widths: Sequence[Sequence[int]], mode: Any) -> Tensor:
+    """NumPy's ``pad`` in a mode that repeats elements. `widths` is (before, after) for each axis."""
+    for axis, (size, pair) in enumerate(zip(x.shape, widths, strict=True)):
+        if any(pair):
+            x = x.index_select(axis, Tensor(np.pad(np.arange(size), pair, mode)))
+    return x

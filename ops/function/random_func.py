@@ -81,7 +81,7 @@ def uniform(shape: Sequence[int], minval: Any, maxval: Any, seed: int | None = N
     return (randint(0, 2**62, shape, seed) % (maxval - minval) + minval).to(dtype)
 
 
-@op()
+@op(method=True, in_place=True)
 def bernoulli(input: Tensor, p: Any = 0.5, seed: int | None = None) -> Tensor:
     """Like `input`, with each element 1 at the probability `p`, and otherwise 0."""
     if not isinstance(p, Tensor):
@@ -89,7 +89,7 @@ def bernoulli(input: Tensor, p: Any = 0.5, seed: int | None = None) -> Tensor:
     return (rand(input.shape, seed=seed) < p).to(input.dtype)
 
 
-@op()
+@op(method=True)
 def multinomial(input: Tensor, num_samples: int, replacement: bool = True, seed: int | None = None) -> Tensor:
     """int32 indices into the last axis, drawn in proportion to the weights in `input`."""
     return wrap(torch.multinomial(unwrap(input), num_samples, replacement, **_stream(seed)).int())
@@ -106,3 +106,13 @@ def randperm(n: int, seed: int = 0, offset: int = 0, dtype: Any = int64) -> Tens
 def shuffle(x: Tensor, seed: int | None = None) -> Tensor:
     """The rows of `x` in a random order."""
     return x[_draw(torch.randperm, len(x), dtype=int64, seed=seed)]
+
+
+@op(synonyms=True)
+def gumbel_softmax(logits: Tensor, tau: float = 1.0, hard: bool = False, dim: int = -1) -> Tensor:
+    """A softmax at temperature `tau` with Gumbel noise. With `hard` it is one-hot, and keeps the gradient."""
+    noise = -(-rand(logits.shape)._data.clamp(min=1e-20).log()).log()
+    soft = ((unwrap(logits) + noise) / _checks.number("gumbel_softmax", "tau", tau, minimum=1e-30)).softmax(dim)
+    if hard:
+        soft = torch.zeros_like(soft).scatter(dim, soft.argmax(dim, True), 1) + (soft - soft.detach())
+    return wrap(soft).to(logits.dtype)

@@ -8,6 +8,7 @@ from cellnet.common import Parameter, Tensor
 from cellnet.common._wrapping import indices as _indices
 from cellnet.common._wrapping import unwrap, wrap
 from cellnet.ops._declaration import op
+from cellnet.ops.function.array_func import tensor_scatter_add, tensor_scatter_update
 
 _T = TypeVar("_T")
 
@@ -42,6 +43,29 @@ def scatter_update(input_x: Parameter, indices: Tensor, updates: Tensor) -> Tens
 def scatter_add(input_x: Parameter, indices: Tensor, updates: Tensor) -> Tensor:
     """Add to the rows of `input_x` at `indices`, which may repeat."""
     return assign(input_x, wrap(unwrap(input_x).index_put((_indices(indices),), unwrap(updates), accumulate=True)))
+
+
+@op()
+def scatter_nd_update(input_x: Parameter, indices: Tensor, updates: Tensor) -> Tensor:
+    """`tensor_scatter_update`, written into `input_x`."""
+    return assign(input_x, tensor_scatter_update(input_x, indices, updates))
+
+
+@op()
+def scatter_nd_add(input_x: Parameter, indices: Tensor, updates: Tensor, use_locking: bool = False) -> Tensor:
+    """`tensor_scatter_add`, written into `input_x`. Writes never overlap, so `use_locking` changes nothing."""
+    return assign(input_x, tensor_scatter_add(input_x, indices, updates))
+
+
+@op(primitive="IndexAdd(axis, use_lock, check_index_bound)")
+def index_add(
+    x: Tensor, indices: Tensor, y: Tensor, axis: int, use_lock: bool = True, check_index_bound: bool = True
+) -> Tensor:
+    """Add `y` to the slices of `x` at `indices` along `axis`. Only a Parameter is written to."""
+    result = x.index_add(axis, indices, y)
+    if isinstance(x, Parameter):
+        x.set_data(result)
+    return result
 
 
 @op(primitive="Depend")

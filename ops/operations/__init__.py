@@ -3,10 +3,12 @@
 from typing import TYPE_CHECKING
 
 from cellnet import _messages
+from cellnet.ops.operations._ascend_ops import *  # noqa: F403
 from cellnet.ops.operations._other_names import *  # noqa: F403
 from cellnet.ops.operations.array_ops import *  # noqa: F403
 from cellnet.ops.operations.comm_ops import *  # noqa: F403
 from cellnet.ops.operations.debug_ops import *  # noqa: F403
+from cellnet.ops.operations.image_ops import *  # noqa: F403
 from cellnet.ops.operations.loss_ops import *  # noqa: F403
 from cellnet.ops.operations.math_ops import *  # noqa: F403
 from cellnet.ops.operations.nn_ops import *  # noqa: F403

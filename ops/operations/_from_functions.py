@@ -12,6 +12,7 @@ _HOMES = {
     "Select": "array_ops", "MaskedFill": "array_ops", "array_func": "array_ops", "creation_func": "array_ops",
     "TopK": "math_ops", "_elementwise": "math_ops", "_reductions": "math_ops", "math_func": "math_ops",
     "_activations": "nn_ops", "nn_func": "nn_ops", "_norms": "nn_ops", "_pools": "nn_ops",
+    "_gathers": "array_ops", "linalg_func": "math_ops", "image_func": "image_ops",
 }  # fmt: skip
 _TAKE_A_NAME = ("ReLU", "ReLU6", "Sigmoid", "Tanh")
 

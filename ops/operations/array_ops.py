@@ -1,14 +1,17 @@
 """Shapes, types, slices and new tensors."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 from cellnet import _checks
 from cellnet._compat import row_lookups
 from cellnet.common import Parameter, Tensor, int64
-from cellnet.common._wrapping import Axes, wrap
+from cellnet.common._wrapping import Axes, sizes, wrap
 from cellnet.common._wrapping import indices as _indices
 from cellnet.ops import _labels
 from cellnet.ops import function as F
+from cellnet.ops.function.nn_func import _pad_with_itself
 from cellnet.ops.operations._from_functions import *  # noqa: F403
 from cellnet.ops.primitive import Primitive, _export_classes
 
@@ -78,6 +81,58 @@ class Pad(Primitive):
         if len(self.paddings) != input_x.ndim:
             raise ValueError(f"Pad needs a pair for each axis of shape {input_x.shape}, but got {self.paddings}.")
         return F.pad(input_x, [count for pair in reversed(self.paddings) for count in pair])
+
+
+class MirrorPad(Primitive):
+    """Extend each axis by its mirror image, without the edge itself or, with ``'SYMMETRIC'``, with it.
+
+    `paddings` is as for `Pad`. If it is a Tensor, a step that uses it runs op by op.
+    """
+
+    def __init__(self, mode: str = "REFLECT") -> None:
+        self.mode = _checks.choice("MirrorPad", "mode", mode, ("REFLECT", "SYMMETRIC"))
+
+    def __call__(self, input_x: Tensor, paddings: Any) -> Tensor:
+        if len(paddings) != input_x.ndim:
+            raise ValueError(f"MirrorPad needs a pair for each axis of shape {input_x.shape}, but got {paddings}.")
+        return _pad_with_itself(input_x, sizes(paddings), self.mode.lower())  # type: ignore[arg-type]
+
+
+class PadV3(Primitive):
+    """`pad`, whose ``'replicate'`` is ``'edge'`` here. Unless `paddings_contiguous`, all the starts come first."""
+
+    def __init__(self, mode: str = "constant", paddings_contiguous: bool = True) -> None:
+        self.mode = _checks.choice("PadV3", "mode", mode, ("constant", "reflect", "edge", "circular"))
+        self.paddings_contiguous = paddings_contiguous
+
+    def __call__(self, x: Tensor, paddings: Any, constant_value: Any = None) -> Tensor:
+        widths = sizes(paddings)
+        if not self.paddings_contiguous:
+            widths = tuple(width for n in range(len(widths) // 2) for width in widths[n :: len(widths) // 2])
+        padded = F.pad(x, widths, self.mode.replace("edge", "replicate"))
+        if self.mode != "constant" or constant_value is None:
+            return padded
+        return padded.masked_fill(F.pad(F.zeros(x.shape), widths, value=1) > 0, constant_value)
+
+
+class Meshgrid(Primitive):
+    """`meshgrid` of a tuple of vectors."""
+
+    def __init__(self, indexing: str = "xy") -> None:
+        self.indexing = indexing
+
+    def __call__(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        return F.meshgrid(*inputs, indexing=self.indexing)
+
+
+class DiagPart(Primitive):
+    """The inverse of `diag`."""
+
+    def __call__(self, input_x: Tensor) -> Tensor:
+        half = input_x.shape[: input_x.ndim // 2]
+        if input_x.shape != half * 2:
+            raise ValueError(f"DiagPart needs a shape whose two halves are equal, but got {input_x.shape}.")
+        return input_x.reshape(math.prod(half), -1).diagonal().reshape(half)
 
 
 class SparseGatherV2(Primitive):

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from cellnet import _checks
 from cellnet.common import Tensor, complex_type, float_type, int32
-from cellnet.common._wrapping import Axes, sizes
+from cellnet.common._wrapping import Axes, axes, sizes, unwrap, wrap
 from cellnet.ops import function as F
 from cellnet.ops.function.math_func import _real_div
 from cellnet.ops.operations._from_functions import *  # noqa: F403
@@ -162,18 +164,48 @@ class ArgMinWithValue(Primitive):
         return F.min(x, self.axis, self.keep_dims)[::-1]
 
 
-class CumSum(Primitive):
-    """The running sum: with `exclusive` of the elements before each, with `reverse` from the end."""
+class _Running(Primitive):
+    _function: Any
+    _neutral: int
 
     def __init__(self, exclusive: bool = False, reverse: bool = False) -> None:
         self.exclusive = exclusive
         self.reverse = reverse
 
-    def __call__(self, input: Tensor, axis: int) -> Tensor:
+    def _along(self, input: Tensor, axis: int) -> Tensor:
         x = input.flip((axis,)) if self.reverse else input
         if self.exclusive:
-            x = F.concat((F.zeros_like(x.narrow(axis, 0, 1)), x.narrow(axis, 0, x.shape[axis] - 1)), axis)
-        return x.cumsum(axis).flip((axis,)) if self.reverse else x.cumsum(axis)
+            x = F.concat((F.full_like(x.narrow(axis, 0, 1), self._neutral), x.narrow(axis, 0, x.shape[axis] - 1)), axis)
+        return self._function(x, axis).flip((axis,)) if self.reverse else self._function(x, axis)
+
+
+class CumSum(_Running):
+    """The running sum: with `exclusive` of the elements before each, with `reverse` from the end."""
+
+    _function, _neutral = staticmethod(F.cumsum), 0
+
+    def __call__(self, input: Tensor, axis: int) -> Tensor:
+        return self._along(input, axis)
+
+
+class CumProd(_Running):
+    """Like `CumSum`, the running product."""
+
+    _function, _neutral = staticmethod(F.cumprod), 1
+
+    def __call__(self, x: Tensor, axis: int) -> Tensor:
+        return self._along(x, axis).to(x.dtype)
+
+
+class LpNorm(Primitive):
+    """The `p`-norm over `axis`, and `epsilon` at least."""
+
+    def __init__(self, axis: Axes, p: int = 2, keep_dims: bool = False, epsilon: float = 1e-12) -> None:
+        self.axis, self.p, self.keep_dims, self.epsilon = axis, p, keep_dims, epsilon
+
+    def __call__(self, input: Tensor) -> Tensor:
+        norm = torch.linalg.vector_norm(unwrap(input), self.p, axes(self.axis), self.keep_dims)
+        return wrap(norm).clamp(self.epsilon)
 
 
 class L2Normalize(Primitive):
@@ -192,6 +224,62 @@ class L2Loss(Primitive):
 
     def __call__(self, x: Tensor) -> Tensor:
         return x.square().sum() / 2
+
+
+class Rint(Primitive):
+    """`round` to whole numbers."""
+
+    def __call__(self, input_x: Tensor) -> Tensor:
+        return F.round(input_x)
+
+
+class FloatStatus(Primitive):
+    """``[1.0]`` if some element is infinite or NaN, and otherwise ``[0.0]``."""
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return (~x.isfinite().all()).float().reshape(1)
+
+
+class MatrixInverse(Primitive):
+    """`inverse`, or with `adjoint` that of the conjugate transpose."""
+
+    def __init__(self, adjoint: bool = False) -> None:
+        self.adjoint = adjoint
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return F.inverse(x.mT.conj() if self.adjoint else x)
+
+
+class Complex(Primitive):
+    """Complex numbers from their two parts."""
+
+    def __call__(self, real: Tensor, imag: Tensor) -> Tensor:
+        return wrap(torch.complex(unwrap(real), unwrap(imag)))
+
+
+class FFTWithSize(Primitive):
+    """The Fourier transform of the last `signal_ndim` axes, or its `inverse`.
+
+    With `real` the signal is real, and its spectrum one-sided. `signal_sizes` then gives the inverse's shape.
+    """
+
+    def __init__(
+        self,
+        signal_ndim: int,
+        inverse: bool,
+        real: bool,
+        norm: str = "backward",
+        onesided: bool = True,
+        signal_sizes: Sequence[int] = (),
+    ) -> None:
+        _checks.only("FFTWithSize", "onesided", onesided or not real, True)
+        self.signal_ndim = _checks.integer("FFTWithSize", "signal_ndim", signal_ndim)
+        self.inverse, self.real, self.norm, self.signal_sizes = inverse, real, norm, tuple(signal_sizes)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        transform = getattr(torch.fft, f"{'i' * self.inverse}{'r' * self.real}fftn")
+        shape = self.signal_sizes[-self.signal_ndim :] if self.inverse and self.real else ()
+        return wrap(transform(unwrap(x), shape or None, tuple(range(-self.signal_ndim, 0)), self.norm))
 
 
 _export_classes(globals())

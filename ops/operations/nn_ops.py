@@ -1,5 +1,6 @@
 """The operations of neural networks."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -7,10 +8,11 @@ import torch
 from cellnet import _checks
 from cellnet._compat import old_spellings
 from cellnet.common import Tensor
-from cellnet.common._wrapping import unwrap, wrap
+from cellnet.common._wrapping import sizes, unwrap, wrap
 from cellnet.ops import _recurrence, _windows
 from cellnet.ops import function as F
-from cellnet.ops.function.nn_func import _avg_pool_same, _max_pool_same
+from cellnet.ops._formulas import widened as _widened
+from cellnet.ops.function.nn_func import _avg_pool_same, _conv_transposed, _max_pool_padded, _max_pool_same, _same_sides
 from cellnet.ops.operations._from_functions import *  # noqa: F403
 from cellnet.ops.primitive import Primitive, _export_classes
 
@@ -59,7 +61,32 @@ class Dropout(Primitive):
         return wrap(output), wrap(mask.to(output.dtype))
 
 
-class Conv2D(Primitive):
+class _Conv(Primitive):
+    _layout = "NCHW"
+
+    def _set(self, channels: int, kernel: Any, mode: int, pad_mode: str, pad: Any, *rest: Any) -> None:
+        stride, dilation, group, data_format = rest
+        owner, rank = self.name, len(self._layout) - 2
+        _checks.only(owner, "mode", mode, 1)
+        _checks.only(owner, "data_format", data_format, self._layout)
+        self.out_channel = _checks.integer(owner, "out_channel", channels)
+        self.kernel_size = _windows.pair(owner, "kernel_size", kernel, rank)
+        self.pad = _windows.sides(owner, pad, rank)
+        self.pad_mode = _windows.pad_mode(owner, pad_mode, self.pad)
+        self.stride = _windows.pair(owner, "stride", stride, rank)
+        self.dilation = _windows.pair(owner, "dilation", dilation, rank)
+        self.group = _checks.integer(owner, "group", group)
+
+    def _convolve(self, function: Any, x: Tensor, weight: Tensor) -> Tensor:
+        if (*weight.shape[:1], *weight.shape[2:]) != (self.out_channel, *self.kernel_size):
+            raise ValueError(
+                f"{self.name} has out_channel={self.out_channel} and kernel_size={self.kernel_size}, but the weight "
+                f"has shape {weight.shape}. Its axes are (out_channel, in_channel / group, *kernel_size)."
+            )
+        return function(x, weight, None, self.stride, self.pad_mode, self.pad, self.dilation, self.group)
+
+
+class Conv2D(_Conv):
     """`conv2d` with no bias. `pad` is its `padding`."""
 
     def __init__(
@@ -74,23 +101,64 @@ class Conv2D(Primitive):
         group: int = 1,
         data_format: str = "NCHW",
     ) -> None:
-        _checks.only("Conv2D", "mode", mode, 1)
-        _checks.only("Conv2D", "data_format", data_format, "NCHW")
-        self.out_channel = _checks.integer("Conv2D", "out_channel", out_channel)
-        self.kernel_size = _windows.pair("Conv2D", "kernel_size", kernel_size)
-        self.pad = _windows.sides("Conv2D", pad)
-        self.pad_mode = _windows.pad_mode("Conv2D", pad_mode, self.pad)
-        self.stride = _windows.pair("Conv2D", "stride", stride)
-        self.dilation = _windows.pair("Conv2D", "dilation", dilation)
-        self.group = _checks.integer("Conv2D", "group", group)
+        self._set(out_channel, kernel_size, mode, pad_mode, pad, stride, dilation, group, data_format)
 
     def __call__(self, x: Tensor, weight: Tensor) -> Tensor:
-        if (*weight.shape[:1], *weight.shape[2:]) != (self.out_channel, *self.kernel_size):
-            raise ValueError(
-                f"Conv2D has out_channel={self.out_channel} and kernel_size={self.kernel_size}, but the weight has "
-                f"shape {weight.shape}. Its axes are (out_channel, in_channel / group, height, width)."
-            )
-        return F.conv2d(x, weight, None, self.stride, self.pad_mode, self.pad, self.dilation, self.group)
+        return self._convolve(F.conv2d, x, weight)
+
+
+class Conv3D(_Conv):
+    """`conv3d` with no bias. `pad` is its `padding`."""
+
+    _layout = "NCDHW"
+
+    def __init__(
+        self,
+        out_channel: int,
+        kernel_size: Any,
+        mode: int = 1,
+        pad_mode: str = "valid",
+        pad: Any = 0,
+        stride: Any = 1,
+        dilation: Any = 1,
+        group: int = 1,
+        data_format: str = "NCDHW",
+    ) -> None:
+        self._set(out_channel, kernel_size, mode, pad_mode, pad, stride, dilation, group, data_format)
+
+    def __call__(self, x: Tensor, weight: Tensor) -> Tensor:
+        return self._convolve(F.conv3d, x, weight)
+
+
+class Conv2DTranspose(_Conv):
+    """The gradient of `Conv2D` by an input of shape `input_size`, where `dout` is that of its result."""
+
+    def __init__(
+        self,
+        out_channel: int,
+        kernel_size: Any,
+        pad_mode: str = "valid",
+        pad: Any = 0,
+        pad_list: Any = None,
+        mode: int = 1,
+        stride: Any = 1,
+        dilation: Any = 1,
+        group: int = 1,
+        data_format: str = "NCHW",
+    ) -> None:
+        _checks.only(self.name, "pad_list", pad_list, None)
+        self._set(out_channel, kernel_size, mode, pad_mode, pad, stride, dilation, group, data_format)
+
+    def __call__(self, dout: Tensor, weight: Tensor, input_size: Sequence[int]) -> Tensor:
+        image, window = sizes(input_size)[2:], (weight.shape[2:], self.stride, self.dilation)
+        sides = _windows.same_padding(image, *window) if self.pad_mode == "same" else self.pad
+        cuts: list[int] = []
+        for count, size, first, width, step, gap in zip(dout.shape[2:], image, sides[::2], *window, strict=True):
+            cuts += [first, (count - 1) * step + (width - 1) * gap + 1 - first - size]
+        return _conv_transposed(dout, weight, self.stride, cuts, self.dilation, self.group)
+
+
+Conv2DBackpropInput = Conv2DTranspose
 
 
 class _Pool(Primitive):
@@ -115,6 +183,91 @@ class AvgPool(_Pool):
 
     def __call__(self, x: Tensor) -> Tensor:
         return (_avg_pool_same if self.pad_mode == "same" else F.avg_pool2d)(x, self.kernel_size, self.strides)
+
+
+class MaxPoolWithArgmax(_Pool):
+    """`MaxPool`, and the int32 position of each maximum in its flattened sample."""
+
+    def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        sides = _same_sides(x, self.kernel_size, self.strides) if self.pad_mode == "same" else (0, 0, 0, 0)
+        top, _, left, right = sides
+        values, places = _max_pool_padded(x, self.kernel_size, self.strides, sides, return_indices=True)
+        _, channels, height, width = x.shape
+        rows = F.arange(channels).reshape(-1, 1, 1) * height + places // (left + width + right) - top
+        return values, (rows * width + places % (left + width + right) - left).int()
+
+
+class _Pool3D(Primitive):
+    def _set(self, kernel_size: Any, strides: Any, pad_mode: str, pad: Any, data_format: str) -> None:
+        _checks.only(self.name, "data_format", data_format, "NCDHW")
+        self.kernel_size = _windows.pair(self.name, "kernel_size", kernel_size, 3)
+        self.strides = _windows.pair(self.name, "strides", strides, 3)
+        self.pad = _windows.sides(self.name, pad, 3)
+        self.pad_mode = _windows.pad_mode(self.name, pad_mode, self.pad)
+
+    def _sides(self, x: Tensor) -> tuple[int, ...]:
+        return _same_sides(x, self.kernel_size, self.strides) if self.pad_mode == "same" else self.pad
+
+
+class MaxPool3D(_Pool3D):
+    """`max_pool3d`, with `pad_mode` as for `conv3d`."""
+
+    def __init__(
+        self,
+        kernel_size: Any = 1,
+        strides: Any = 1,
+        pad_mode: str = "VALID",
+        pad_list: Any = 0,
+        ceil_mode: bool | None = None,
+        data_format: str = "NCDHW",
+    ) -> None:
+        self._set(kernel_size, strides, pad_mode, pad_list, data_format)
+        self.ceil_mode = bool(ceil_mode)
+        if self.pad_mode != "pad" or self.pad[::2] != self.pad[1::2]:
+            _checks.only("MaxPool3D without even padding under pad_mode='pad'", "ceil_mode", self.ceil_mode, False)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if self.ceil_mode:
+            return F.max_pool3d(x, self.kernel_size, self.strides, self.pad[::2], ceil_mode=True)
+        return _max_pool_padded(x, self.kernel_size, self.strides, self._sides(x))
+
+
+class AvgPool3D(_Pool3D):
+    """`avg_pool3d`, with `pad_mode` as for `conv3d`."""
+
+    def __init__(
+        self,
+        kernel_size: Any = 1,
+        strides: Any = 1,
+        pad_mode: str = "valid",
+        pad: Any = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int = 0,
+        data_format: str = "NCDHW",
+    ) -> None:
+        self._set(kernel_size, strides, pad_mode, pad, data_format)
+        self.ceil_mode, self.count_include_pad, self.divisor_override = ceil_mode, count_include_pad, divisor_override
+
+    def __call__(self, x: Tensor) -> Tensor:
+        window = self.kernel_size, self.strides, self._sides(x), self.ceil_mode and self.pad_mode != "same"
+        return F.avg_pool3d(x, *window, self.count_include_pad, self.divisor_override)
+
+
+class LayerNorm(Primitive):
+    """`nn.LayerNorm` with its weights as arguments. It also returns the mean and the variance, with no gradient."""
+
+    def __init__(self, begin_norm_axis: int = 1, begin_params_axis: int = 1, epsilon: float = 1e-7) -> None:
+        self.begin_norm_axis, self.begin_params_axis, self.epsilon = begin_norm_axis, begin_params_axis, epsilon
+
+    def __call__(self, input_x: Tensor, gamma: Tensor, beta: Tensor) -> tuple[Tensor, ...]:
+        shape = input_x.shape[self.begin_norm_axis :]
+        if gamma.shape == beta.shape == shape:
+            result = F.layer_norm(input_x, shape, gamma, beta, self.epsilon)
+        else:
+            result = (F.layer_norm(_widened(input_x), shape, eps=self.epsilon) * gamma + beta).to(input_x.dtype)
+        statistics = torch.var_mean(_widened(input_x)._data.detach(), tuple(range(-len(shape), 0)), False, True)
+        return old_spellings.Results((result, *map(wrap, statistics[::-1])))
 
 
 class LSTM(Primitive):

@@ -17,7 +17,7 @@ from cellnet.ops.primitive import Primitive
 
 __all__ = [
     "SGD", "Adam", "AdamWeightDecay", "ApplyAdagrad", "ApplyFtrl", "ApplyGradientDescent", "ApplyMomentum",
-    "ApplyRMSProp",
+    "ApplyRMSProp", "FusedWeightScaleApplyMomentum",
 ]  # fmt: skip
 
 
@@ -93,6 +93,25 @@ class ApplyMomentum(_Lockable):
         rate, keep = self._factors(grad, learning_rate=learning_rate, momentum=momentum)
         _updates.momentum(variable, grad, rate, accumulation, keep, self.use_nesterov)
         return variable.value()
+
+
+class FusedWeightScaleApplyMomentum(_Step):
+    """`ApplyMomentum` of ``(gradient + weight_decay * variable) * loss_scale``. So pass the scale's inverse."""
+
+    def __call__(
+        self,
+        weight_decay: Scalar,
+        loss_scale: Scalar,
+        variable: Parameter,
+        accumulation: Parameter,
+        learning_rate: Scalar,
+        gradient: Tensor,
+        momentum: Scalar,
+    ) -> Tensor:
+        grad = self._gradient(gradient, variable=variable, accumulation=accumulation)
+        decay, scale = self._factors(grad, weight_decay=weight_decay, loss_scale=loss_scale)
+        grad = (grad + decay * widened(variable)) * scale
+        return ApplyMomentum()(variable, accumulation, learning_rate, grad, momentum)
 
 
 class SGD(_Step):

@@ -5,29 +5,49 @@ from typing import Any
 
 from cellnet import _checks
 from cellnet.common import Tensor, _hooks, _tracing, int32
+from cellnet.ops import _labels
 from cellnet.ops import function as F
 from cellnet.ops.operations._from_functions import *  # noqa: F403
 from cellnet.ops.primitive import Primitive, _export_classes
 
 
-class ScatterUpdate(Primitive):
-    """`scatter_update`. Writes never overlap, so `use_locking` changes nothing."""
+class _Scatter(Primitive):
+    """Writes never overlap, so `use_locking` changes nothing."""
 
-    def __init__(self, use_locking: bool = True) -> None:
-        self.use_locking = use_locking
-
-    def __call__(self, input_x: Any, indices: Tensor, updates: Tensor) -> Tensor:
-        return F.scatter_update(input_x, indices, updates)
-
-
-class ScatterAdd(Primitive):
-    """`scatter_add`. Writes never overlap, so `use_locking` changes nothing."""
+    _function: Any
 
     def __init__(self, use_locking: bool = False) -> None:
         self.use_locking = use_locking
 
     def __call__(self, input_x: Any, indices: Tensor, updates: Tensor) -> Tensor:
-        return F.scatter_add(input_x, indices, updates)
+        return self._function(input_x, indices, updates)
+
+
+class ScatterAdd(_Scatter):
+    """`scatter_add` as a class."""
+
+    _function = staticmethod(F.scatter_add)
+
+
+class ScatterNdAdd(_Scatter):
+    """`scatter_nd_add` as a class."""
+
+    _function = staticmethod(F.scatter_nd_add)
+
+
+class ScatterUpdate(_Scatter):
+    """`scatter_update` as a class."""
+
+    _function = staticmethod(F.scatter_update)
+
+    def __init__(self, use_locking: bool = True) -> None:
+        super().__init__(use_locking)
+
+
+class ScatterNdUpdate(ScatterUpdate):
+    """`scatter_nd_update` as a class."""
+
+    _function = staticmethod(F.scatter_nd_update)
 
 
 class Print(Primitive):
@@ -88,6 +108,18 @@ class UniformInt(_Random):
 
     def __call__(self, shape: Sequence[int], minval: Any, maxval: Any) -> Tensor:
         return F.uniform(shape, minval, maxval, self._seed, int32)
+
+
+class Randperm(Primitive):
+    """The numbers below `n`, a Tensor of shape (1,), in a random order. `pad` follows them up to `max_length`."""
+
+    def __init__(self, max_length: int = 1, pad: int = -1, dtype: Any = int32) -> None:
+        self.max_length, self.pad, self.dtype = _checks.integer("Randperm", "max_length", max_length), pad, dtype
+
+    def __call__(self, n: Tensor) -> Tensor:
+        advice = f" as n, which must be from 0 to max_length, {self.max_length}."
+        used = F.arange(self.max_length) < _labels.in_range(n._data, self.max_length + 1, "Randperm got", advice)
+        return F.where(used, F.where(used, F.rand(self.max_length), 1.0).argsort(), self.pad).to(self.dtype)
 
 
 _export_classes(globals())

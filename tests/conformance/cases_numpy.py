@@ -54,3 +54,46 @@ def elementwise(ms):
         ]  # fmt: skip
 
     return differentiate(ms, function, uniform(ms, 0.5, 2, 2, 2), randn(ms, 2, 2), randint(ms, 0, 2, 2, 1))
+
+
+def rearranging(ms):
+    np = ms.numpy
+
+    def function(x, places):
+        pads = [np.pad(x, ((1, 0), (2, 2)), mode) for mode in ("edge", "reflect", "symmetric", "wrap")]
+        return [
+            np.diag(x[0], -1), np.diag(x, 1), np.flip(x), np.flip(x, 1), np.rot90(x), np.copy(x), np.append(x, x),
+            np.append(x, x, 0), np.split(x, 3, 1), np.split(x, [1], 1), np.array_split(x, 2, 1), np.repeat(x, 2),
+            np.roll(x, 2), np.roll(x, 1, (0, 1)), np.roll(x, (1, -1), (0, 1)), np.vstack((x, x[0])), np.hstack((x, x)),
+            np.meshgrid(x[0], x[1, :2]), np.meshgrid(x[0], x[1, :2], sparse=True), np.take_along_axis(x, places, 0),
+            *pads, np.pad(x, 1), np.pad(x, (1, 2), constant_values=((1, 2), (3, 4))),
+        ]  # fmt: skip
+
+    return call(ms, function, randn(ms, 2, 3), randint(ms, 0, 2, 3, 1))
+
+
+def products_and_norms(ms):
+    np = ms.numpy
+
+    def function(x, y, weights):
+        return [
+            np.dot(x, y.T), np.dot(x[0], y[0]), np.tensordot(x, y), np.tensordot(x, y, (0, 0)), np.trace(x, 1),
+            np.multi_dot([x, y.T, x]), np.cross(x, y), np.cross(x[:, :2], y[:, :2]), np.cross(x[:, :2], y, axisc=0),
+            np.norm(x), np.norm(x, 1, 1, True), np.cumprod(x), np.cumprod(x, 1), np.average(x, 1),
+            np.average(x, 0, weights, True),
+        ]  # fmt: skip
+
+    return differentiate(ms, function, randn(ms, 2, 3), randn(ms, 2, 3), uniform(ms, 1, 2, 2))
+
+
+def integers_and_numbers(ms):
+    np, x = ms.numpy, randint(ms, -3, 4, 2, 3)
+
+    def function():
+        random = np.rand(), np.randn(2, 1), np.rand((1, 2), dtype=np.float16), np.randint(3), np.randint(1, 3, (2,))
+        return [
+            np.isin(x, [1, -2]), np.isin(x, x[0], True), np.sign(x), np.divide(x, x + 9), np.mod(x, x + 9),
+            np.add(1, 2), np.cumprod(x), np.empty(2), [(item.shape, item.dtype) for item in random],
+        ]  # fmt: skip
+
+    return call(ms, function)

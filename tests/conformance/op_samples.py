@@ -53,6 +53,12 @@ TIES = Input((N, 4), (2.0, -1.0, 2.0, -1.0, 0.0))
 CHANCES = Input((N, 4), (0.125, 0.75, 0.5, 2**-10, 0.9375))
 LINE, VOLUME, CHANNELS = Input((N, 2, 6)), Input((N, 2, 3, 4, 3)), Input((2,))
 SIGNS, SIGN_ROWS = Input((N,), (1.0, -1.0)), Input((N, 4), (1.0, -1.0, -1.0))
+BOXES, OTHER_BOXES = (
+    Input((N, 4), (0, 1, 3.5, 5, 2, 0.5, 7, 4, -1, 2, 2, 3)),
+    Input((N, 4), (1.0, 1, 4, 6, 8, 9, 12, 10)),
+)
+SQUARES, TRIPLES = Input((N, 2, 2), (2.0, 1, -1, 3, 0.5)), Input((2, 3))
+CROPS = Input((N, 4), (0, 0.125, 0.875, 0.75, 0.25, -0.25, 0.625, 1.125, 0.75, 0.5, 0.125, 0.875))
 GRID = Input((N, 2, 2, 2), (-0.25, 0.625, 1.125, -0.875, 0.375))
 
 
@@ -87,7 +93,10 @@ CALLS = {
     "bmm": [(CUBE, Input((2, 4, N)))],
     "dot": [(X, TALL), (CUBE, TALL)],
     "outer": [(Input((N,)), ROW)],
-    **_each("shape rank size is_tensor t identity stop_gradient zeros_like ones_like nonzero", (X,)),
+    **_each(
+        "shape rank size is_tensor t identity stop_gradient zeros_like ones_like nonzero argwhere is_floating_point",
+        (X,),
+    ),
     **_each("tril triu", (X,), (CUBE, -1)),
     **_each("permute transpose", (CUBE, (2, 0, 1))),
     **_each("swapaxes moveaxis", (CUBE, 0, -1)),
@@ -139,6 +148,37 @@ CALLS = {
     "multilabel_soft_margin_loss": [(X, CHANCES), (X, CHANCES, ROW, "none")],
     "margin_ranking_loss": [(X, CHANCES, SIGN_ROWS, 0.0625)],
     "cosine_embedding_loss": [(X, X, SIGNS), (X, X, SIGNS, 0.25, "none")],
+    "iou": [(BOXES, OTHER_BOXES), (BOXES, OTHER_BOXES, "iof")],
+    "bounding_box_encode": [(BOXES, OTHER_BOXES), (BOXES, OTHER_BOXES, (0.5, 0.25, 0.0, 1.0), (0.5, 2.0, 0.25, 1.0))],
+    "bounding_box_decode": [
+        (BOXES, X, (20, 30)),
+        (BOXES, X, (9, 8), (0.5, 0.25, 0.0, 1.0), (0.5, 0.25, 1.0, 2.0), 0.25),
+    ],
+    "check_valid": [(BOXES, Input((3,), (3.0, 2.5, 2.0)))],
+    "crop_and_resize": [(Input((3, 4, 5, 2)), CROPS, INDEX, size) for size in ((2, 3), (1, 3))],
+    "addmm": [(Input((N, N)), X, TALL, {"beta": 2, "alpha": 3})],
+    "baddbmm": [(Input((2, N, N)), CUBE, Input((2, 4, N)), 2, 3)],
+    "inner": [(X, CUBE)],
+    "tensor_dot": [(X, TALL, 1), (CUBE, TALL, ((1, 2), (1, 0)))],
+    "batch_dot": [(X, X), (CUBE, Input((2, 4, N))), (CUBE, Input((2, 4)), (2, 1)), (CUBE, CUBE, 1)],
+    "cross": [(TRIPLES, Input((2, 3), (1.0, -2.0, 0.5, 4.0)))],
+    **_each("inverse det", (SQUARES,)),
+    **_each("addcmul addcdiv", (X, X, CHANCES, Input((1,), (0.5,)))),
+    "bucketize": [(TIES, [-1.0, 1.0]), (TIES, [-1.0, 1.0], {"right": True})],
+    "cummax": [(X, 1), (X, 0)],
+    "diff": [(X,), (X, 1, 0, X)],
+    "median": [(X,), (CUBE, 1, True)],
+    "intopk": [(TIES, INDEX, 1), (X, INDEX, 2)],
+    "tensor_split": [(X, 3, 1), (X, [1, 3], 1)],
+    **_each("vstack hstack", ([X, X],), ((ROW, ROW),)),
+    "diagonal": [(X,), (CUBE, 1, 1, 2)],
+    "diag_embed": [(X,), (ROW, 1)],
+    "rot90": [(X, 1, (0, 1)), (CUBE, -1, (2, 1))],
+    "reverse_sequence": [(X, Input((N,), (2, 4, 3)), 1), (TALL, Input((N,), (2, 4, 3)), 0, 1)],
+    "tensor_scatter_elements": [(X, PLACES, Input((N, 2)), 1), (X, Input((N, 2), (-1, 3, 0)), Input((N, 2)), 1, "add")],
+    "index_fill": [(X, 1, Input((2,), (3, 0)), 2.0)],
+    "sequence_mask": [(INDEX, 3)],
+    "unique_consecutive": [(Input((5,), (1, 1, 2, 1, 1)),), (Input((5,), (1, 1, 2, 1, 1)), True, True)],
     "threshold": [(X, 0.5, -3.0)],
     **_each("glu softmin", (X,), (CUBE, 0)),
     "conv3d": [
@@ -183,17 +223,20 @@ OPTIONS = {
     "leaky_relu": [{"alpha": 0.5}],
 }
 
-#: The ops that the cases in cases_ops.py and the tests in tests/ut/test_ops.py check instead, by the reason.
+#: The ops that the conformance cases and tests/ut/test_ops.py or test_rare_ops.py check instead, by the reason.
 ELSEWHERE = {
-    "draws random numbers": """bernoulli dropout dropout1d dropout2d dropout3d
+    "draws random numbers": """bernoulli dropout dropout1d dropout2d dropout3d choice_with_mask gumbel_softmax
         multinomial normal rand rand_like randint randn randn_like randperm
         shuffle standard_normal uniform""",
-    "writes to a Parameter": "assign assign_add assign_sub scatter_add scatter_update",
+    "writes to a Parameter": """assign assign_add assign_sub index_add scatter_add scatter_nd_add scatter_nd_update
+        scatter_update""",
     "takes no tensor": """arange eye fill full linspace make_range make_tuple ones partial range scalar_to_tensor
-        tuple_len tuple_to_array zeros""",
-    "takes or gives a dtype, or does nothing": "cast depend dtype",
-    "MindSpore has no CPU kernel": """conv_transpose2d einsum embedding layer_norm rms_norm roll soft_margin_loss
-        triplet_margin_loss""",
+        logspace scalar_cast tuple_len tuple_to_array zeros""",
+    "takes or gives a dtype, or does nothing": "cast depend dtype mixed_precision_cast",
+    "works on complex numbers, or gives vectors of either sign": "conj imag real svd view_as_real",
+    "is not in MindSpore's ops itself": "multi_head_attention_forward",
+    "MindSpore has no CPU kernel": """conv_transpose2d einsum embedding layer_norm mv rms_norm roll soft_margin_loss
+        flash_attention_score triplet_margin_loss""",
     "its gradient holds only after a log-softmax": "ctc_loss",
 }
 
@@ -204,9 +247,15 @@ DIFFERENCES = [
     ("cellnet refuses integers", "adaptive_avg_pool3d adaptive_max_pool3d", "int32"),
     ("cellnet gives floats, where MindSpore rounds", "leaky_relu hardswish l1_loss", "int32|bool"),
     ("MindSpore drops a NaN", "maximum minimum relu relu6 hardtanh softshrink hardshrink softplus", "not finite"),
-    ("cellnet treats infinity as torch does", "floor_divide remainder fmod hardswish fast_gelu", "not finite"),
+    (
+        "cellnet treats infinity as torch does",
+        "floor_divide remainder fmod hardswish fast_gelu logaddexp",
+        "not finite",
+    ),
     ("MindSpore divides the gradient by the last call's size", "binary_cross_entropy_with_logits", "size-1"),
     ("MindSpore's gradient is wrong", "selu", "^(?!not finite)"),
+    ("the result is always float32", "crop_and_resize", " as "),
+    ("large terms of the gradient cancel", "addmm baddbmm", " as B?Float16"),
     ("the limits are the dtype's", "nan_to_num", "not finite float32 as"),
     ("the gradient leaves float16's range on the way", "true_divide div atan2", "domain float32 as Float16"),
     ("the result leaves float16's range", "pow", "broadcast float32 as Float16"),

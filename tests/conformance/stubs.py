@@ -140,6 +140,7 @@ def _signature(signature):
         "",
         str(signature.replace(parameters=parameters)),
     )
+    text = re.sub(r"= cellnet\.\w+", "= ...", text)
     return text.replace("int | Sequence[int] | None", "Axes").replace("Ellipsis", "...")
 
 

@@ -19,7 +19,7 @@ import mindspore.dataset.vision
 P.Add, P.Lacking().x  # mindspore.ops.Lacking
 layers.Dense(1, 1, activation=layers.Lacking())  # cellnet.nn.Lacking
 mindspore.dataset.vision.Inter.BICUBIC, mindspore.dataset.vision.Inter.NOTHING  # mindspore.dataset.vision.Inter.NOTHING
-P.DynamicRNN  # mindspore.ops.DynamicRNN
+P.ApplyRotaryPosEmb  # mindspore.ops.ApplyRotaryPosEmb
 """,
     "aliases": """
 import mindspore as ms

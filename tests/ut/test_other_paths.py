@@ -35,7 +35,7 @@ def test_a_name_is_found_in_the_file_where_mindspore_has_it():
     assert by_import("nn.layer.basic.Conv2d") is nn.Conv2d
     assert by_import("ops.auto_generate.Reshape") is ops.Reshape
     assert by_import("train.callback._time_monitor.TimeMonitor") is cellnet.TimeMonitor
-    assert by_import("ops.operations.nn_ops.DynamicRNN") is ops.DynamicRNN
+    assert by_import("ops.operations.nn_ops.ApplyRotaryPosEmb") is ops.ApplyRotaryPosEmb
 
 
 def test_other_names_stay_missing():
@@ -52,7 +52,7 @@ def test_each_refused_name_raises_with_advice_and_is_not_public():
         assert refused.topic_of(found) is topic, f"{path} is implemented now, so take it out of refused.py."
         with pytest.raises(NotImplementedError, match=f"{found.__name__} cannot run: .*{topic.title}"):
             found(1, key=2)(Tensor(1.0))
-    assert "DynamicRNN" not in [*ops.__all__, *dir(ops)]
+    assert "ApplyRotaryPosEmb" not in [*ops.__all__, *dir(ops)]
 
 
 def test_a_refused_class_can_be_mentioned():
