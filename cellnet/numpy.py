@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from cellnet._numpy_ops import *  # noqa: F403
 
 _Shape = int | Sequence[int]
+_Number = int | float | np.generic
 e, inf, nan, newaxis, pi = math.e, math.inf, math.nan, None, math.pi
 
 
@@ -250,9 +251,9 @@ def _as(x: Tensor, dtype: Any) -> Tensor:
 
 def _pair(x1: Any, x2: Any) -> list[Any]:
     """Two operands. A number beside a Tensor stays one, and two Tensors get one dtype."""
-    if isinstance(x2, int | float):
+    if isinstance(x2, _Number):
         return [asarray(x1), x2]
-    return [x1, asarray(x2)] if isinstance(x1, int | float) else list(map(wrap, _promoted(asarray(x1), asarray(x2))))
+    return [x1, asarray(x2)] if isinstance(x1, _Number) else list(map(wrap, _promoted(asarray(x1), asarray(x2))))
 
 
 def _spelled(function: Callable[..., Tensor], name: str, arguments: list[str]) -> Callable[..., Tensor]:

@@ -4,12 +4,12 @@ import zlib
 
 import torch
 
-from cellnet.common import Type, dtype
+from cellnet.common import dtype
 
 #: By name: a contiguous CPU tensor, or a string.
 Stored = dict[str, torch.Tensor | str]
-#: The dtypes that cellnet has, with MindSpore's names for them.
-DTYPE_NAMES = {kind._torch: str(kind) for kind in vars(dtype).values() if isinstance(kind, Type)}
+#: The dtypes that a Parameter can have, with MindSpore's names for them.
+DTYPE_NAMES = {kind._torch: str(kind) for kind in (dtype.bool_, *dtype.number_type) if not kind._torch.is_complex}
 
 
 class Damaged(Exception):

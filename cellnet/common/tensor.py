@@ -59,7 +59,7 @@ class Tensor(Methods):
         if init is not None:
             self._data = copy_to_torch(init._array(shape), target or float32._torch)
         elif isinstance(input_data, Tensor):
-            self._data = input_data.copy()._data.to(target)
+            self._data = input_data.copy().to(target or input_data)._data
         elif isinstance(input_data, torch.Tensor):
             self._data = adopt(input_data, target)
         elif isinstance(input_data, list | tuple) and input_data and isinstance(input_data[0], Tensor):

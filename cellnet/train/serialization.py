@@ -208,7 +208,8 @@ def _to_store(named: list[tuple[Any, Any]], copy: bool) -> Stored:
             values[name] = whole(value).cpu()
         elif isinstance(value, Tensor | torch.Tensor | np.ndarray | np.generic | int | float):
             data = value if isinstance(value, torch.Tensor) else unwrap(_parameter_loading.unmoved(value))
-            pytype_to_dtype(data.dtype)
+            if pytype_to_dtype(data.dtype)._torch.is_complex:
+                raise TypeError(f"save_checkpoint cannot save {name!r}, which is complex. Save its two parts.")
             values[name] = data.detach().to("cpu", copy=copy).contiguous()
         else:
             raise TypeError(

@@ -44,9 +44,10 @@ def interpolate(
         raise ValueError(f"interpolate takes one of size and scale_factor, but got {size} and {scale_factor}.")
     if size is not None:
         size, recompute_scale_factor = _size("interpolate", size, rank), None
-    if mode == "nearest" and not x.is_floating_point():
+    if mode.startswith("nearest") and not x.is_floating_point():
         factors = scale_factor if isinstance(scale_factor, Sequence) else (scale_factor,) * rank
-        return _nearest(input, size or [math.floor(n * f) for n, f in zip(x.shape[2:], factors, strict=True)])
+        size = size or [math.floor(n * factor) for n, factor in zip(x.shape[2:], factors, strict=True)]
+        return _nearest(input, size, half_pixel=mode != "nearest")
     corners = align_corners if align_corners or len(_RANKS[mode]) == 1 else None
     return wrap(F.interpolate(x, size, scale_factor, mode, corners, recompute_scale_factor))
 

@@ -21,7 +21,7 @@ def check(ours, theirs, *shapes):
     (seed,) = randn(expected.shape)
     function = cellnet.value_and_grad(ours, tuple(range(len(inputs))), sens_param=True)
     value, gradients = function(*(Tensor(x.detach()) for x in inputs), Tensor(seed))
-    actual = [x.to_torch() for x in (value, *(gradients if len(inputs) > 1 else [gradients]))]
+    actual = [x.to_torch().cpu() for x in (value, *(gradients if len(inputs) > 1 else [gradients]))]
     torch.testing.assert_close(actual, [expected, *torch.autograd.grad(expected, inputs, seed)], rtol=1e-4, atol=1e-5)
 
 
@@ -204,3 +204,22 @@ def test_no_boxes_give_empty_results():
 def test_mistake_gives_an_error_that_names_it(mistake, message):
     with pytest.raises(ValueError, match=message):
         mistake(ops.ones((1, 2, 3, 3)))
+
+
+@pytest.mark.slow
+@pytest.mark.compiles
+def test_the_ops_with_loops_or_rules_of_their_own_compile():
+    def loss(x, boxes):
+        ranked, _, kept = ops.NMSWithMask(0.2)(boxes)
+        pooled = ops.ROIAlign(2, 2, 1.0)(x, ops.concat([ranked[:, :1] * 0, ranked[:, :4]], 1))
+        ctc = ops.CTCLoss()(x[0], Tensor([[0, 0], [0, 1], [2, 0]]), Tensor([0, 1, 1]), Tensor([4, 3, 4]))[0]
+        resized = ops.ResizeBilinearV2()(x, (5, 2)).sum() + ops.FFTWithSize(1, False, True)(x).abs().sum()
+        return (pooled.sum((1, 2, 3)) * kept).sum() + ctc.sum() + resized + ((x * 2).int() * 3.0).sum()
+
+    inputs = Tensor(*randn((1, 4, 3, 3))), Tensor([[0, 0, 2, 2, 0.5], [0, 0, 2, 1, 0.7], [1.5, 1.5, 2, 2, 0.1]])
+    cellnet.set_context(mode=cellnet.PYNATIVE_MODE, compile=True)
+    expected = cellnet.value_and_grad(loss)(*inputs)
+    step = cellnet.jit(cellnet.value_and_grad(loss))
+    for actual, wanted in zip(step(*inputs), expected, strict=True):
+        np.testing.assert_allclose(actual.asnumpy(), wanted.asnumpy(), rtol=1e-4, atol=1e-5)
+    assert cellnet.compiler.stats(step).compiled == 1

@@ -97,7 +97,9 @@ def test_each_dtype_stays_one_object():
         dtype.Float(7)
 
 
-def test_complex_numbers_are_refused_where_a_gradient_would_be_lost():
+def test_complex_numbers_are_refused_as_state_and_at_a_gradients_ends(tmp_path):
+    with pytest.raises(TypeError, match="'z', which is complex"):
+        cellnet.save_checkpoint([{"name": "z", "data": Tensor([1j])}], str(tmp_path / "z.ckpt"))
     with pytest.raises(NotImplementedError, match="complex Parameter"):
         Parameter(Tensor([1j]))
     with pytest.raises(NotImplementedError, match="complex Tensor"):
