@@ -28,7 +28,7 @@ def positive(kind: type) -> Callable[[str], float]:
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    count, names = positive(int), workload.NAMES + workload.REAL_SIZE
+    count, names = positive(int), workload.NAMES
     add = parser.add_argument
     add("--workloads", nargs="+", choices=names, metavar="NAME", help="%(choices)s (default: lenet)")
     add("--peers", nargs="+", choices=contenders.PEERS, metavar="NAME", help="%(choices)s (default: all that apply)")

@@ -10,12 +10,13 @@ NORM_EPSILON = 1e-5
 
 @dataclass
 class Conv:
-    """`weight` has the shape (out, in, height, width). A bias starts at zero, as every layer's does."""
+    """`weight` has the shape (out, in / groups, height, width). A bias starts at zero, as every layer's does."""
 
     weight: np.ndarray
     stride: int = 1
     padding: int = 0
     has_bias: bool = False
+    groups: int = 1
 
 
 @dataclass
@@ -40,7 +41,23 @@ class Embedding:
     """A token's row of `table`, plus its position's row of `positions`."""
 
     table: np.ndarray
-    positions: np.ndarray
+    positions: np.ndarray | None = None
+
+
+@dataclass
+class Recurrent:
+    """An LSTM or a GRU over (batch, time, features). Both weights have the shape (gates * width, in)."""
+
+    input_weight: np.ndarray
+    hidden_weight: np.ndarray
+
+    @property
+    def kind(self) -> str:
+        return "LSTM" if len(self.hidden_weight) == 4 * self.width else "GRU"
+
+    @property
+    def width(self) -> int:
+        return self.hidden_weight.shape[1]
 
 
 @dataclass
@@ -71,6 +88,7 @@ class Residual:
     shortcut: list["Layer"]
 
 
-#: A layer with nothing to set is its name: "relu", "gelu" (the exact form), "max_pool" and "mean_pool" (2 x 2),
-#: "global_mean" (each channel's, as a 1 x 1 image), "flatten" (a row for each image), "tokens" (a row for each token).
-Layer = Conv | Dense | BatchNorm | LayerNorm | Embedding | Attention | Residual | str
+#: A layer with nothing to set is its name: "relu", "relu6", "silu", "gelu" (the exact form), "max_pool" and "mean_pool"
+#: (2 x 2), "global_mean" (each channel's, as a 1 x 1 image), "time_mean" (each sequence's), "flatten" (a row for each
+#: sample), "tokens" (a row for each token).
+Layer = Conv | Dense | BatchNorm | LayerNorm | Embedding | Attention | Recurrent | Residual | str

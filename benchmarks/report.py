@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks import table
 from benchmarks.contenders import CACHED_JAX, EAGER, LABELS, PEERS
 from benchmarks.results import Result
-from benchmarks.workload import NAMES, REAL_SIZE
+from benchmarks.workload import NAMES
 
 
 def ratios(race: Result, name: str) -> np.ndarray:
@@ -91,7 +91,7 @@ def plot(results: list[Result], path: Path) -> None:
 def _races(results: list[Result], **setting: object) -> list[Result]:
     wanted = {"kind": "race", "device": "cpu", "dtype": "float32", "threads": 1, "scale": 1} | setting
     races = [result for result in results if wanted.items() <= ({"dtype": "float32"} | result).items()]
-    return sorted(races, key=lambda race: ((NAMES + REAL_SIZE).index(race["workload"]), race["ranks"]))
+    return sorted(races, key=lambda race: (NAMES.index(race["workload"]), race["ranks"]))
 
 
 def _targeted(results: list[Result]) -> list[tuple[Result, float]]:

@@ -1,23 +1,32 @@
 """The whole set of measurements, and the targets that they are held to."""
 
 import argparse
+import functools
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
 
 from benchmarks import fresh, machine, results
 from benchmarks.contenders import EAGER, PEERS
-from benchmarks.workload import NAMES, RANDOM_CNNS, RANDOM_MLPS
+from benchmarks.workload import FAMILIES, RANDOM_CNNS, RANDOM_MLPS, REAL_SIZE, SMALL
 from cellnet.cli._run import command
 
 PARTS = ["speed", "threads", "batch", "start", "peak", "memory"]
 
 #: cellnet's speed over the fastest peer's, by workload and ranks.
-TARGETS = {
+TARGETS: dict[tuple[str, int], float] = {
+    ("resnet18", 1): 1.5,
+    ("mobilenet", 1): 1.8,
+    ("gpt", 1): 1.3,
+    ("lstm", 1): 1.2,
+    ("recommender", 1): 1,
+    **{(name, 2): 1 for name in REAL_SIZE},
+    **{(name, 1): 1 for family in FAMILIES.values() for name in family},
     ("lenet", 1): 3,
     ("lenet", 2): 4,
     ("mlp", 1): 1.2,
     ("mlp", 2): 1.2,
+    ("gelu_mlp", 1): 1,
     ("resnet20", 2): 1.4,
     ("transformer", 1): 1.25,
     **{(name, 1): 2 for name in RANDOM_CNNS},
@@ -57,10 +66,10 @@ class Table:
             several = [name for name in peers if name != "mindspore"] or EAGER
             self._job([name for name, ranks in TARGETS if ranks == 2], several, ranks=2)
         if "threads" in parts:
-            self._job(NAMES, eager, threads=2)
+            self._job(REAL_SIZE + SMALL, eager, threads=2)
         if "batch" in parts:
             self._job(["resnet20"], eager)  # To compare with: its target is for two ranks.
-            self._job(NAMES[:4], eager, scale=10)
+            self._job(["lenet", "mlp", "resnet20", "transformer"], eager, scale=10)
         if self.options.check:
             return
         if "start" in parts:
@@ -69,7 +78,8 @@ class Table:
         if "peak" in parts:
             self._once("peak", None, lambda: {"kind": "peak", "gflops": machine.peak_gflops()})
         if "memory" in parts:
-            self._once("memory", "resnet20", lambda: fresh.peak_memory("resnet20"))
+            for name in [*REAL_SIZE, "resnet20"]:
+                self._once("memory", name, functools.partial(fresh.peak_memory, name))
             self._job(["lenet"], [], kind="watch", ranks=2)
 
     def _is_due(self, **measurement: object) -> bool:

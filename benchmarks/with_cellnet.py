@@ -21,10 +21,23 @@ class Embedding(nn.Cell):
     def __init__(self, layer: layers.Embedding) -> None:
         super().__init__()
         self.table = nn.Embedding(len(layer.table), layer.table.shape[1], embedding_table=Tensor(layer.table))
-        self.positions = Parameter(Tensor(layer.positions), name="positions")
+        self.positions = None if layer.positions is None else Parameter(Tensor(layer.positions), name="positions")
 
     def construct(self, ids: Tensor) -> Tensor:
-        return self.table(ids) + self.positions
+        return self.table(ids) if self.positions is None else self.table(ids) + self.positions
+
+
+class Recurrent(nn.Cell):
+    def __init__(self, layer: layers.Recurrent) -> None:
+        super().__init__()
+        self.rnn = getattr(nn, layer.kind)(layer.input_weight.shape[1], layer.width, batch_first=True)
+        self.rnn.w_ih_list[0].set_data(Tensor(layer.input_weight))
+        self.rnn.w_hh_list[0].set_data(Tensor(layer.hidden_weight))
+        for bias in self.rnn.b_ih_list[0], self.rnn.b_hh_list[0]:
+            bias.set_data(ops.zeros_like(bias))
+
+    def construct(self, x: Tensor) -> Tensor:
+        return self.rnn(x)[0]
 
 
 class Attention(nn.Cell):
@@ -57,6 +70,11 @@ class GlobalMean(nn.Cell):
         return x.mean((2, 3), True)
 
 
+class TimeMean(nn.Cell):
+    def construct(self, x: Tensor) -> Tensor:
+        return x.mean(1)
+
+
 class Tokens(nn.Cell):
     def construct(self, x: Tensor) -> Tensor:
         return x.reshape(-1, x.shape[-1])
@@ -64,11 +82,11 @@ class Tokens(nn.Cell):
 
 def _cell(layer: layers.Layer) -> nn.Cell:
     match layer:
-        case layers.Conv(weight, stride, padding, has_bias):
+        case layers.Conv(weight, stride, padding, has_bias, groups):
             outputs, inputs, kernel, _ = weight.shape
             mode, bias = "pad" if padding else "valid", "zeros" if has_bias else None
             return nn.Conv2d(
-                inputs, outputs, kernel, stride, mode, padding, 1, 1, has_bias, Tensor(weight), bias_init=bias
+                inputs * groups, outputs, kernel, stride, mode, padding, 1, groups, has_bias, Tensor(weight), bias
             )
         case layers.Dense(weight):
             return nn.Dense(weight.shape[1], len(weight), Tensor(weight), "zeros")
@@ -82,14 +100,19 @@ def _cell(layer: layers.Layer) -> nn.Cell:
             return CausalAttention(layer)
         case layers.Attention():
             return Attention(layer)
+        case layers.Recurrent():
+            return Recurrent(layer)
         case layers.Residual():
             return Residual(layer)
     plain: dict[str, Callable[[], nn.Cell]] = {
         "relu": nn.ReLU,
+        "relu6": nn.ReLU6,
+        "silu": nn.SiLU,
         "gelu": lambda: nn.GELU(approximate=False),
         "max_pool": lambda: nn.MaxPool2d(2, 2),
         "mean_pool": lambda: nn.AvgPool2d(2, 2),
         "global_mean": GlobalMean,
+        "time_mean": TimeMean,
         "flatten": nn.Flatten,
         "tokens": Tokens,
     }

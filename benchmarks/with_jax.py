@@ -51,13 +51,34 @@ def _windows(x: Any) -> Any:
     return x[:, : height // 2 * 2, : width // 2 * 2].reshape(count, height // 2, 2, width // 2, 2, channels)
 
 
+def _recurrence(x: Any, inward: Any, hidden: Any, input_bias: Any, hidden_bias: Any) -> Any:
+    def lstm(state: Any, inputs: Any) -> Any:
+        write, forget, new, read = jnp.split(inputs + state[0] @ hidden + hidden_bias, 4, axis=1)
+        cell = jax.nn.sigmoid(forget) * state[1] + jax.nn.sigmoid(write) * jnp.tanh(new)
+        output = jax.nn.sigmoid(read) * jnp.tanh(cell)
+        return (output, cell), output
+
+    def gru(state: Any, inputs: Any) -> Any:
+        given, own = jnp.split(inputs, 3, axis=1), jnp.split(state @ hidden + hidden_bias, 3, axis=1)
+        new = jnp.tanh(given[2] + jax.nn.sigmoid(given[0] + own[0]) * own[2])
+        output = new + jax.nn.sigmoid(given[1] + own[1]) * (state - new)
+        return output, output
+
+    zeros = jnp.zeros((len(x), len(hidden)))
+    cell, state = (lstm, (zeros, zeros)) if hidden.shape[1] == 4 * len(hidden) else (gru, zeros)
+    return jax.lax.scan(cell, state, x.swapaxes(0, 1) @ inward + input_bias)[1].swapaxes(0, 1)
+
+
 _PLAIN = {
     "relu": jax.nn.relu,
+    "relu6": jax.nn.relu6,
+    "silu": jax.nn.silu,
     "gelu": lambda x: jax.nn.gelu(x, approximate=False),
     "max_pool": lambda x: _windows(x).max((2, 4)),
     "mean_pool": lambda x: _windows(x).mean((2, 4)),
     "global_mean": lambda x: x.mean((1, 2), keepdims=True),
-    "flatten": lambda x: x.transpose(0, 3, 1, 2).reshape(len(x), -1),
+    "time_mean": lambda x: x.mean(1),
+    "flatten": lambda x: (x.transpose(0, 3, 1, 2) if x.ndim == 4 else x).reshape(len(x), -1),
     "tokens": lambda x: x.reshape(-1, x.shape[-1]),
 }
 
@@ -86,11 +107,11 @@ class _Builder:
 
     def _layer(self, layer: layers.Layer) -> Apply:
         match layer:
-            case layers.Conv(weight, stride, padding, has_bias):
+            case layers.Conv(weight, stride, padding, has_bias, groups):
 
                 def convolve(x: Any, kernel: Any, *bias: Any) -> Any:
                     pads, axes = [(padding, padding)] * 2, ("NHWC", "HWIO", "NHWC")
-                    y = jax.lax.conv_general_dilated(x, kernel, (stride, stride), pads, dimension_numbers=axes)
+                    y = jax.lax.conv_general_dilated(x, kernel, (stride, stride), pads, None, None, axes, groups)
                     return y + bias[0] if bias else y
 
                 return self._holding(convolve, weight.transpose(2, 3, 1, 0), *[np.zeros(len(weight))] * has_bias)
@@ -104,7 +125,11 @@ class _Builder:
                     np.ones(width),
                     np.zeros(width),
                 )
+            case layers.Recurrent(inward, hidden):
+                return self._holding(_recurrence, inward.T, hidden.T, *[np.zeros(len(hidden))] * 2)
             case layers.Embedding(table, positions):
+                if positions is None:
+                    return self._holding(lambda ids, rows: rows[ids], table)
                 return self._holding(lambda ids, rows, places: rows[ids] + places, table, positions)
             case layers.Attention(inward, outward, heads):
                 before, after = self._layer(inward), self._layer(outward)

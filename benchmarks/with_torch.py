@@ -27,10 +27,29 @@ class Residual(nn.Module):
 class Embedding(nn.Module):
     def __init__(self, layer: layers.Embedding) -> None:
         super().__init__()
-        self.table, self.positions = _parameter(layer.table), _parameter(layer.positions)
+        self.table = _parameter(layer.table)
+        self.positions = None if layer.positions is None else _parameter(layer.positions)
 
     def forward(self, ids: Tensor) -> Tensor:
-        return F.embedding(ids, self.table) + self.positions
+        rows = F.embedding(ids, self.table)
+        return rows if self.positions is None else rows + self.positions
+
+
+class Recurrent(nn.Module):
+    def __init__(self, layer: layers.Recurrent) -> None:
+        super().__init__()
+        self.rnn = getattr(nn, layer.kind)(layer.input_weight.shape[1], layer.width, batch_first=True)
+        self.rnn.weight_ih_l0, self.rnn.weight_hh_l0 = _parameter(layer.input_weight), _parameter(layer.hidden_weight)
+        for bias in self.rnn.bias_ih_l0, self.rnn.bias_hh_l0:
+            nn.init.zeros_(bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.rnn(x)[0]
+
+
+class TimeMean(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.mean(1)
 
 
 class Attention(nn.Module):
@@ -78,9 +97,9 @@ def _loaded(module: nn.Conv2d | nn.Linear, weight: np.ndarray) -> nn.Module:
 
 def _module(layer: layers.Layer) -> nn.Module:
     match layer:
-        case layers.Conv(weight, stride, padding, has_bias):
+        case layers.Conv(weight, stride, padding, has_bias, groups):
             outputs, inputs, kernel, _ = weight.shape
-            return _loaded(nn.Conv2d(inputs, outputs, kernel, stride, padding, bias=has_bias), weight)
+            return _loaded(nn.Conv2d(inputs * groups, outputs, kernel, stride, padding, 1, groups, has_bias), weight)
         case layers.Dense(weight):
             return _loaded(nn.Linear(weight.shape[1], len(weight)), weight)
         case layers.BatchNorm(channels):
@@ -93,14 +112,19 @@ def _module(layer: layers.Layer) -> nn.Module:
             return CausalAttention(layer)
         case layers.Attention():
             return Attention(layer)
+        case layers.Recurrent():
+            return Recurrent(layer)
         case layers.Residual():
             return Residual(layer)
     return {
         "relu": nn.ReLU(inplace=True),
+        "relu6": nn.ReLU6(inplace=True),
+        "silu": nn.SiLU(),
         "gelu": nn.GELU(),
         "max_pool": nn.MaxPool2d(2),
         "mean_pool": nn.AvgPool2d(2),
         "global_mean": nn.AdaptiveAvgPool2d(1),
+        "time_mean": TimeMean(),
         "flatten": nn.Flatten(),
         "tokens": nn.Flatten(0, 1),
     }[layer]

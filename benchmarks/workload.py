@@ -12,13 +12,29 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from benchmarks.layers import Attention, BatchNorm, CausalAttention, Conv, Dense, Embedding, Layer, LayerNorm, Residual
+from benchmarks.layers import (
+    Attention,
+    BatchNorm,
+    CausalAttention,
+    Conv,
+    Dense,
+    Embedding,
+    Layer,
+    LayerNorm,
+    Recurrent,
+    Residual,
+)
 
 RANDOM_CNNS = [f"cnn{number}" for number in range(5)]
 RANDOM_MLPS = [f"mlp{number}" for number in range(5)]
-NAMES = ["lenet", "mlp", "resnet20", "transformer", *RANDOM_CNNS, *RANDOM_MLPS]
-#: These are raced on a CPU only when they are named.
-REAL_SIZE = ["resnet18", "gpt"]
+SMALL = ["lenet", "mlp", "gelu_mlp", "resnet20", "transformer", *RANDOM_CNNS, *RANDOM_MLPS]
+REAL_SIZE = ["resnet18", "mobilenet", "gpt", "lstm", "recommender"]
+#: Generated networks of the same kind as one of those.
+FAMILIES = {
+    name: [f"{family}{number}" for number in range(3)]
+    for name, family in {"resnet18": "wide", "mobilenet": "depthwise", "gpt": "attention", "lstm": "recurrent"}.items()
+}
+NAMES = [*REAL_SIZE, *itertools.chain(*FAMILIES.values()), *SMALL]
 
 BATCHES = 64
 MOMENTUM = 0.9
@@ -54,24 +70,29 @@ class Workload:
         draw = np.random.default_rng(1 + rank)
         shape = (self.batch * scale, *self.shape)
 
-        def labels(*size: int) -> np.ndarray:
-            return draw.integers(0, self.classes, size, np.int32)
+        def inputs() -> np.ndarray:
+            if isinstance(self.layers[0], Embedding):
+                return draw.integers(0, len(self.layers[0].table), shape, np.int32)
+            return draw.standard_normal(shape, np.float32)
 
-        if isinstance(self.layers[0], Embedding):
-            return [(labels(*shape), labels(math.prod(shape))) for _ in range(count)]
-        return [(draw.standard_normal(shape, np.float32), labels(shape[0])) for _ in range(count)]
+        labels = math.prod(shape) if "tokens" in self.layers else shape[0]
+        return [(inputs(), draw.integers(0, self.classes, labels, np.int32)) for _ in range(count)]
 
 
 def named(name: str) -> Workload:
-    """The workload with one of the `NAMES` or of `REAL_SIZE`. Every call gives the same weights."""
+    """The workload with one of the `NAMES`. Every call gives the same weights."""
     weights = _Weights()
-    if name in RANDOM_CNNS:
-        return _random_cnn(weights, random.Random(name))
-    if name in RANDOM_MLPS:
-        return _random_mlp(weights, random.Random(name))
+    if generator := _GENERATORS.get(name[:-1]):
+        return generator(weights, random.Random(name))
     return {
         "lenet": _lenet,
         "mlp": _mlp,
+        "gelu_mlp": lambda weights: Workload(
+            weights.perceptron(300, 640, 448, 10, between="gelu"), (300,), 128, "adam"
+        ),
+        "mobilenet": lambda weights: _mobilenet(weights, _MOBILENET, "relu6", side=64, batch=16),
+        "lstm": lambda weights: _recurrent(weights, 4, [128, 256], tokens=100, batch=32),
+        "recommender": _recommender,
         "resnet20": lambda weights: _resnet(weights, [16] * 3 + [32] * 3 + [64] * 3, batch=32),
         "resnet18": lambda weights: _resnet(weights, [64, 64, 128, 128, 256, 256, 512, 512], batch=16),
         "transformer": lambda weights: _transformer(weights, 2, 256, 4, tokens=64, vocabulary=1000, batch=8),
@@ -86,12 +107,18 @@ class _Weights:
     def __call__(self, *shape: int) -> np.ndarray:
         return self._draw.normal(0, 1 / math.sqrt(math.prod(shape[1:])), shape).astype(np.float32)
 
-    def perceptron(self, *widths: int) -> list[Layer]:
-        """Dense layers with ReLU between them."""
+    def perceptron(self, *widths: int, between: str = "relu") -> list[Layer]:
         layers: list[Layer] = []
         for inputs, outputs in itertools.pairwise(widths):
-            layers += [Dense(self(outputs, inputs)), "relu"]
+            layers += [Dense(self(outputs, inputs)), between]
         return layers[:-1]
+
+    def normalized(self, inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1) -> list[Layer]:
+        weight = self(outputs, inputs // groups, kernel, kernel)
+        return [Conv(weight, stride, kernel // 2, groups=groups), BatchNorm(outputs)]
+
+    def classifier(self, channels: int) -> list[Layer]:
+        return ["global_mean", "flatten", Dense(self(10, channels))]
 
 
 def _lenet(weights: _Weights) -> Workload:
@@ -107,15 +134,45 @@ def _mlp(weights: _Weights) -> Workload:
 
 
 def _resnet(weights: _Weights, widths: list[int], batch: int) -> Workload:
-    def normalized(inputs: int, outputs: int, kernel: int, stride: int = 1) -> list[Layer]:
-        return [Conv(weights(outputs, inputs, kernel, kernel), stride, kernel // 2), BatchNorm(outputs)]
-
+    normalized = weights.normalized
     layers = [*normalized(3, widths[0], 3), "relu"]
     for inputs, outputs in itertools.pairwise([widths[0], *widths]):
         stride = outputs // inputs
         body = [*normalized(inputs, outputs, 3, stride), "relu", *normalized(outputs, outputs, 3)]
         layers += [Residual(body, normalized(inputs, outputs, 1, stride) if stride > 1 else []), "relu"]
-    return Workload([*layers, "global_mean", "flatten", Dense(weights(10, widths[-1]))], (3, 32, 32), batch, "momentum")
+    return Workload([*layers, *weights.classifier(widths[-1])], (3, 32, 32), batch, "momentum")
+
+
+#: Each block's width, stride, expansion and window.
+_MOBILENET = [(24, 1, 6, 3), (32, 2, 6, 3), (32, 1, 6, 3), (64, 2, 6, 3), (64, 1, 6, 3), (96, 1, 6, 3)]
+_MOBILENET += [(160, 2, 6, 3), (160, 1, 6, 3)]
+
+
+def _mobilenet(
+    weights: _Weights, blocks: list[tuple[int, int, int, int]], activation: str, side: int, batch: int
+) -> Workload:
+    inputs = blocks[0][0]
+    layers = [*weights.normalized(3, inputs, 3, 2), activation]
+    for outputs, stride, expansion, kernel in blocks:
+        hidden = inputs * expansion
+        body = [*weights.normalized(inputs, hidden, 1), activation]
+        body += [*weights.normalized(hidden, hidden, kernel, stride, groups=hidden), activation]
+        body += weights.normalized(hidden, outputs, 1)
+        layers += [Residual(body, [])] if (outputs, stride) == (inputs, 1) else body
+        inputs = outputs
+    return Workload([*layers, *weights.classifier(inputs)], (3, side, side), batch, "momentum")
+
+
+def _recurrent(weights: _Weights, gates: int, widths: list[int], tokens: int, batch: int) -> Workload:
+    layers: list[Layer] = [Embedding(weights(5000, widths[0]))]
+    for inputs, outputs in itertools.pairwise(widths):
+        layers.append(Recurrent(weights(gates * outputs, inputs), weights(gates * outputs, outputs)))
+    return Workload([*layers, "time_mean", Dense(weights(10, widths[-1]))], (tokens,), batch, "adam")
+
+
+def _recommender(weights: _Weights) -> Workload:
+    layers: list[Layer] = [Embedding(weights(400_000, 16)), "flatten", *weights.perceptron(416, 256, 128, 10)]
+    return Workload(layers, (26,), 512, "adam")
 
 
 def _transformer(
@@ -138,7 +195,7 @@ def _transformer(
     return Workload(layers, (tokens,), batch, "adam", vocabulary)
 
 
-# The two generators were fixed before any of their networks was timed. To change one is to choose the results.
+# The generators were fixed before any of their networks was timed. To change one is to choose the results.
 
 
 def _random_cnn(weights: _Weights, draw: random.Random) -> Workload:
@@ -164,3 +221,50 @@ def _random_mlp(weights: _Weights, draw: random.Random) -> Workload:
     widths = [draw.randint(32, 1024) for _ in range(draw.randint(2, 5))]
     batch, optimizer = draw.randint(16, 256), draw.choice(["sgd", "momentum", "adam"])
     return Workload(weights.perceptron(*widths, 10), (widths[0],), batch, optimizer)
+
+
+def _random_wide_cnn(weights: _Weights, draw: random.Random) -> Workload:
+    side, channels = draw.randint(24, 48), draw.choice([40, 48, 64, 80])
+    shape = (3, side, side)
+    layers = [*weights.normalized(3, channels, 3), "relu"]
+    for stage in range(draw.randint(2, 3)):
+        if stage:
+            outputs, stride = draw.choice([channels * 3 // 2, channels * 2]), draw.randint(1, 2)
+            layers += [*["max_pool"] * (stride == 1), *weights.normalized(channels, outputs, 3, stride), "relu"]
+            channels = outputs
+        for _ in range(draw.randint(1, 2)):
+            body = [*weights.normalized(channels, channels, draw.choice([3, 3, 3, 5])), "relu"]
+            body += weights.normalized(channels, channels, draw.choice([3, 3, 3, 1]))
+            layers += [Residual(body, []), "relu"] if draw.choice([False, True]) else [*body, "relu"]
+    return Workload([*layers, *weights.classifier(channels)], shape, draw.randint(6, 24), "momentum")
+
+
+def _random_depthwise_cnn(weights: _Weights, draw: random.Random) -> Workload:
+    width, blocks = draw.choice([16, 20, 24, 32]), []
+    for index in range(draw.randint(4, 7)):
+        width += index % 2 * draw.choice([8, 12, 16, 32])
+        blocks.append((width, 1 + index % 2, draw.randint(3, 6), draw.choice([3, 3, 5])))
+    activation = draw.choice(["relu", "relu6", "silu"])
+    return _mobilenet(weights, blocks, activation, side=draw.randint(48, 96), batch=draw.randint(8, 24))
+
+
+def _random_attention(weights: _Weights, draw: random.Random) -> Workload:
+    depth, heads, size = draw.randint(2, 4), draw.randint(3, 8), draw.choice([24, 32, 48, 64])
+    tokens, vocabulary = draw.randint(128, 768), draw.randint(1000, 6000)
+    batch, causal = max(1, 1024 // tokens), draw.choice([True, True, False])
+    return _transformer(weights, depth, heads * size, heads, tokens, vocabulary, batch, causal)
+
+
+def _random_recurrent(weights: _Weights, draw: random.Random) -> Workload:
+    widths = [draw.randint(32, 200), *[draw.randint(96, 400)] * draw.randint(1, 2)]
+    return _recurrent(weights, draw.choice([3, 4]), widths, tokens=draw.randint(30, 150), batch=draw.randint(8, 64))
+
+
+_GENERATORS = {
+    "cnn": _random_cnn,
+    "mlp": _random_mlp,
+    "wide": _random_wide_cnn,
+    "depthwise": _random_depthwise_cnn,
+    "attention": _random_attention,
+    "recurrent": _random_recurrent,
+}
