@@ -39,7 +39,7 @@ def step(x: torch.Tensor, state: State, weights: Weights) -> list[torch.Tensor]:
 def histories(x: torch.Tensor, state: State, weights: Weights) -> State:
     """Each part of the state before all steps of `x` and after each, for one layer in one direction."""
     loop: Any = _OpaqueLoop.apply if _tracing.state.tracing else _loop
-    inputs = F.linear(x, weights.input, weights.input_bias)
+    inputs = F.linear(x.contiguous(), weights.input, weights.input_bias)
     return loop(inputs, weights.hidden, weights.hidden_bias, weights.activation, *state)
 
 
@@ -119,19 +119,50 @@ def _loop(inputs: torch.Tensor, weight: torch.Tensor, bias: Any, activation: str
     return [torch.stack(parts) for parts in zip(*states, strict=True)]
 
 
-def _loop_backward(gradients: State, slopes: torch.Tensor, carries: State, weight: torch.Tensor) -> State:
-    """Complete `gradients`, those of the histories, with what each state passes on to later ones.
+def _loop_backward(
+    gradients: State, inputs: torch.Tensor, weight: torch.Tensor, bias: Any, activation: str, histories: State
+) -> State:
+    """From the histories' `gradients`: those of `inputs`, of a GRU's hidden terms, and of the first state.
 
-    `slopes` (time, batch, gates, hidden) and `carries` are the derivatives that `_OpaqueLoop.backward` describes.
+    The gates of all steps are computed again at once, which leaves only a linear recurrence to the loop. ``slopes`` are
+    the derivatives of the next state by the gates' hidden terms. ``carry`` is that of the next c (a GRU's h) by the
+    present one with the gates held fixed.
     """
+    before, is_lstm = histories[0][:-1], len(histories) == 2
+    if activation:
+        after = histories[0][1:]
+        slopes = [1 - after * after if activation == "tanh" else (after > 0).to(after.dtype)]
+        carry = torch.zeros_like(after)
+    elif is_lstm:
+        write, carry, new, read = _lstm_gates(inputs, F.linear(before, weight, bias))
+        squashed = histories[1][1:].tanh()
+        by_cell = read * (1 - squashed * squashed)
+        slopes = [
+            new * write * (1 - write),
+            histories[1][:-1] * carry * (1 - carry),
+            write * (1 - new * new),
+            squashed * read * (1 - read),
+        ]
+    else:
+        hidden = F.linear(before, weight, bias)
+        reset, carry, new = _gru_gates(inputs, hidden)
+        by_new = (1 - carry) * (1 - new * new)
+        slopes = [
+            by_new * hidden.chunk(3, -1)[2] * reset * (1 - reset),
+            (before - new) * carry * (1 - carry),
+            by_new * reset,
+        ]
+    stacked = torch.stack(slopes, 2)
     totals = [gradient.clone(memory_format=torch.contiguous_format) for gradient in gradients]
-    h, c = totals[0].unbind(), totals[-1].unbind()
-    for t in reversed(range(len(slopes))):
-        if len(totals) == 2:
-            c[t + 1].addcmul_(h[t + 1], carries[1][t])
-        c[t].addcmul_(c[t + 1], carries[0][t])
-        h[t].addmm_(_gate_gradients(h[t + 1], c[t + 1], slopes[t]), weight)
-    return totals
+    h, c = totals[0], totals[-1]
+    for t in reversed(range(len(inputs))):
+        if is_lstm:
+            c[t + 1].addcmul_(h[t + 1], by_cell[t])
+        c[t].addcmul_(c[t + 1], carry[t])
+        h[t].addmm_(_gate_gradients(h[t + 1], c[t + 1], stacked[t]), weight)
+    # A GRU's reset gate scales the new gate's hidden term, but not its input term.
+    terms = [torch.stack([*slopes[:2], by_new], 2), stacked] if len(slopes) == 3 else [stacked]
+    return [*(_gate_gradients(h[1:], c[1:], term) for term in terms), *(total[0].clone() for total in totals)]
 
 
 def _gate_gradients(h: torch.Tensor, c: torch.Tensor, slopes: torch.Tensor) -> torch.Tensor:
@@ -151,54 +182,20 @@ class _OpaqueLoop(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> Any:
-        """The gates of all steps are computed again at once, which leaves only a linear recurrence to the loop.
-
-        ``slopes`` are the derivatives of the next state by the gates' hidden terms. ``carries`` are that of the next c
-        (a GRU's h) by the present one with the gates held fixed, and that of an LSTM's h by its c.
-        """
         if torch.is_grad_enabled():
             _tracing.refuse("takes a second derivative through an LSTM, a GRU or an RNN")
         inputs, weight, bias, *histories = ctx.saved_tensors
-        before = histories[0][:-1]
-        if ctx.activation:
-            after = histories[0][1:]
-            slopes = [1 - after * after if ctx.activation == "tanh" else (after > 0).to(after.dtype)]
-            carries = [torch.zeros_like(after)]
-        elif len(histories) == 2:
-            write, forget, new, read = _lstm_gates(inputs, F.linear(before, weight, bias))
-            squashed = histories[1][1:].tanh()
-            slopes = [
-                new * write * (1 - write),
-                histories[1][:-1] * forget * (1 - forget),
-                write * (1 - new * new),
-                squashed * read * (1 - read),
-            ]
-            carries = [forget, read * (1 - squashed * squashed)]
-        else:
-            hidden = F.linear(before, weight, bias)
-            reset, keep, new = _gru_gates(inputs, hidden)
-            by_new = (1 - keep) * (1 - new * new)
-            slopes = [
-                by_new * hidden.chunk(3, -1)[2] * reset * (1 - reset),
-                (before - new) * keep * (1 - keep),
-                by_new * reset,
-            ]
-            carries = [keep]
-        stacked = torch.stack(slopes, 2)
-        totals = torch.ops.cellnet.recurrence_backward(gradients, stacked, carries, weight)
-        h, c = totals[0][1:], totals[-1][1:]
-        of_inputs = of_hidden = _gate_gradients(h, c, stacked)
-        if len(slopes) == 3:  # A GRU's reset gate scales the new gate's hidden term, but not its input term.
-            of_inputs = _gate_gradients(h, c, torch.stack([*slopes[:2], by_new], 2))
-        of_weight = of_hidden.flatten(0, 1).T @ before.flatten(0, 1)
-        of_bias = None if bias is None else of_hidden.sum((0, 1))
-        return of_inputs, of_weight, of_bias, None, *(total[0] for total in totals)
+        results = torch.ops.cellnet.recurrence_backward(gradients, inputs, weight, bias, ctx.activation, histories)
+        of_hidden, of_state = results[-len(histories) - 1], results[-len(histories) :]
+        of_weight = of_hidden.flatten(0, 1).T @ histories[0][:-1].flatten(0, 1)
+        return results[0], of_weight, None if bias is None else of_hidden.sum((0, 1)), None, *of_state
 
 
 _imports.introduce(__name__)
 _library = torch.library.Library("cellnet", "FRAGMENT")
-_library.define("recurrence(Tensor inputs, Tensor weight, Tensor? bias, str activation, Tensor[] state) -> Tensor[]")
-_library.define("recurrence_backward(Tensor[] gradients, Tensor slopes, Tensor[] carries, Tensor weight) -> Tensor[]")
+_LAYER = "Tensor inputs, Tensor weight, Tensor? bias, str activation"
+_library.define(f"recurrence({_LAYER}, Tensor[] state) -> Tensor[]")
+_library.define(f"recurrence_backward(Tensor[] gradients, {_LAYER}, Tensor[] histories) -> Tensor[]")
 _library.impl("recurrence", lambda *args: _loop(*args[:-1], *args[-1]), "CompositeExplicitAutograd")
 _library.impl("recurrence_backward", _loop_backward, "CompositeExplicitAutograd")
 
@@ -209,5 +206,6 @@ def _like_histories(inputs: torch.Tensor, weight: torch.Tensor, bias: Any, activ
 
 
 @torch.library.register_fake("cellnet::recurrence_backward", lib=_library)
-def _like_gradients(gradients: State, slopes: torch.Tensor, carries: State, weight: torch.Tensor) -> State:
-    return [gradient.new_empty(gradient.shape) for gradient in gradients]
+def _like_gradients(gradients: State, inputs: torch.Tensor, weight: torch.Tensor, *_: Any) -> State:
+    terms = [inputs.new_empty(inputs.shape) for _ in range(1 + (len(weight) == 3 * weight.shape[1]))]
+    return [*terms, *(gradient.new_empty(gradient.shape[1:]) for gradient in gradients)]

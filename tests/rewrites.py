@@ -39,6 +39,8 @@ class KernelByKernel(torch.fx.Interpreter):
             reference = REFERENCES[kernel.template](*kernel.sizes)
             expected = getattr(reference, kernel.function)(*inputs, **{**kernel.options, **extras})
             for actual, wanted in zip(results, [expected] if torch.is_tensor(expected) else expected, strict=False):
+                if wanted is None:
+                    continue
                 wanted = wanted.reshape(actual.shape)
                 if hasattr(reference, "clear_undefined"):
                     reference.clear_undefined(actual), reference.clear_undefined(wanted)

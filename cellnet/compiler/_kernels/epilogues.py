@@ -1,6 +1,5 @@
 """Lets a kernel apply the ReLU, ReLU gradient or addition that follows it, while its sums are in registers."""
 
-import dataclasses
 from typing import Any
 
 import torch
@@ -50,8 +49,8 @@ class _Epilogues(Rewriter):
             return False
         if not all(_shape(tensor) == tuple(kernel.results[0].shape) for tensor in extra):
             return False
-        options, extras = kernel.options | {option: 1}, kernel.extras | dict(zip([option], extra, strict=False))
-        self.substitute(node, *self.launch(dataclasses.replace(kernel, options=options, extras=extras)))
+        options, extras = {**kernel.options, option: 1}, {**kernel.extras, **dict(zip([option], extra, strict=False))}
+        self.substitute(node, *self.launch(kernel._replace(options=options, extras=extras)))
         return True
 
 

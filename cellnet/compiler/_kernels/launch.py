@@ -58,9 +58,9 @@ def compiler_identity() -> tuple[str, int] | None:
     return None if path is None else (os.path.realpath(path), os.path.getsize(path))
 
 
-def name(template: str, sizes: Iterable[int], function: str, *flags: int) -> str:
+def name(template: str, sizes: Iterable[int], function: str, *flags: object) -> str:
     """The C++ name of a kernel."""
-    options = f"<{', '.join(str(int(flag)) for flag in flags)}>" if flags else ""
+    options = f"<{', '.join(str(int(flag) if isinstance(flag, bool) else flag) for flag in flags)}>" if flags else ""
     return f"{template}<{', '.join(str(int(size)) for size in sizes)}>::{function}{options}"
 
 

@@ -2,21 +2,26 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Node
 
+from cellnet import _torch_private
 from cellnet.compiler._kernels import launch
 from cellnet.compiler._kernels.launch import Result
 from cellnet.compiler._support import graph_writes
 
+aten = torch.ops.aten
 _KERNEL = "cellnet_kernel"
+# The gradients of activations that lack the tag "pointwise".
+_ALSO_ELEMENT_WISE = (
+    aten.elu_backward.default, aten.hardsigmoid_backward.default, aten.hardswish.default,
+    aten.hardswish_backward.default, aten.hardtanh_backward.default, aten.leaky_relu_backward.default,
+)  # fmt: skip
 
 
-@dataclass(frozen=True)
-class Kernel:
+class Kernel(NamedTuple):
     """A function of a C++ template, which computes `results` from `inputs`."""
 
     template: str
@@ -25,9 +30,9 @@ class Kernel:
     results: Sequence[Result]
     inputs: Sequence[Node]
     #: The function's own template arguments, in their order.
-    options: dict[str, int] = field(default_factory=dict)
+    options: Mapping[str, Any] = {}
     #: The tensors that options bring with them, in their order after `inputs`.
-    extras: dict[str, Node | None] = field(default_factory=dict)
+    extras: Mapping[str, Node | None] = {}
 
 
 class Rewriter:
@@ -66,11 +71,11 @@ class Rewriter:
         node.meta[_KERNEL] = kernel
         return [self.call(operator.getitem, node, index) for index in range(len(kernel.results))]
 
-    def substitute(self, node: Node, new: Node) -> Node:
-        """Let the contiguous `new` stand for `node`, and return the node that does."""
+    def substitute(self, node: Node, new: Node, contiguous: bool = True) -> Node:
+        """Let `new` stand for `node`, and return the node that does: a copy, unless both are `contiguous`."""
         # Later views rely on the strides that the trace saw.
         example = node.meta.get("val")
-        if example is not None and not example.is_contiguous():
+        if example is not None and not (contiguous and example.is_contiguous()):
             new = self.call(_with_strides, new, tuple(example.stride()))
         new.meta = node.meta | new.meta
         if node in self.written:
@@ -90,7 +95,7 @@ def kernel_of(node: Any) -> Kernel | None:
         return None
     inputs, rest = node.args[2][: len(kernel.inputs)], iter(node.args[2][len(kernel.inputs) :])
     extras = {name: given if kernel.options[name] else None for name in kernel.extras for given in [next(rest, None)]}
-    return replace(kernel, inputs=inputs, extras=extras)
+    return kernel._replace(inputs=inputs, extras=extras)
 
 
 def is_float(node: Any, ndim: int | None = None) -> bool:
@@ -99,6 +104,12 @@ def is_float(node: Any, ndim: int | None = None) -> bool:
     if not isinstance(example, torch.Tensor) or ndim not in (None, example.ndim):
         return False
     return example.is_cpu and example.dtype == torch.float32 and 0 < example.numel() < 2**31
+
+
+def is_element_wise(op: Any) -> bool:
+    tags = getattr(op, "tags", ())
+    is_pure = torch.Tag.nondeterministic_seeded not in tags and not _torch_private.written_arguments(op)
+    return op in _ALSO_ELEMENT_WISE or (torch.Tag.pointwise in tags and is_pure)
 
 
 def shape(node: Node) -> tuple[int, ...]:

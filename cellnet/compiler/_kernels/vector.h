@@ -10,7 +10,9 @@
 
 typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int Mask __attribute__((vector_size(4 * LANES)));
+typedef double Wide __attribute__((vector_size(8 * LANES), aligned(4), may_alias));
 
+#define WIDENED(value) __builtin_convertvector(value, Wide)
 #define PRAGMA(text) _Pragma(#text)
 #define UNROLLED(i, n) PRAGMA(GCC unroll 32) for (int i = 0; i < (n); i++)
 #define ROLLED PRAGMA(GCC unroll 1)

@@ -107,8 +107,8 @@ def _multiply_adds(node: torch.fx.Node, repeats: bool) -> int:
     if op is torch.ops.cellnet.recurrence.default:
         return args[0].numel() * args[1].shape[1]
     if op is torch.ops.cellnet.recurrence_backward.default:
-        # A product of the same size before it, which is counted, only computes the gates again.
-        return args[1].numel() * args[3].shape[1] * repeats
+        # One of its two products only computes the gates again.
+        return args[1].numel() * args[2].shape[1] * (1 + repeats)
     return 0
 
 

@@ -14,17 +14,6 @@ def image_means(packed: Tensor, shape: tuple[int, ...]) -> Tensor:
     return means.clone(memory_format=torch.contiguous_format).view(shape)
 
 
-def inverse_deviation(variance: Tensor, epsilon: float) -> Tensor:
-    return torch.rsqrt(variance + epsilon)
-
-
-def move_statistics(
-    moving_mean: Tensor, moving_variance: Tensor, mean: Tensor, variance: Tensor, momentum: float, count: int
-) -> None:
-    moving_mean.copy_((1 - momentum) * moving_mean + momentum * mean)
-    moving_variance.copy_((1 - momentum) * moving_variance + momentum * variance * count / (count - 1))
-
-
 def normalized(packed: Tensor, mean: Tensor, scale: Tensor, gamma: Tensor | None, beta: Tensor | None) -> Tensor:
     result = (packed - mean[:, None]) * (scale if gamma is None else scale * gamma)[:, None]
     return result if beta is None else result + beta[:, None]

@@ -5,9 +5,6 @@
 #pragma once
 #include "vector.h"
 
-typedef double Wide __attribute__((vector_size(8 * LANES), aligned(4), may_alias));
-#define WIDENED(value) __builtin_convertvector(value, Wide)
-
 // N samples of C channels with PIXELS each.
 template <int N, int C, int PIXELS> struct Images {
   static constexpr int BLOCKS = ceiling(N, LANES);

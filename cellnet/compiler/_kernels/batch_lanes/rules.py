@@ -13,25 +13,23 @@ import torch
 from torch.fx import Node
 
 from cellnet import _torch_private
-from cellnet.compiler._kernels import launch
+from cellnet.compiler._kernels import launch, statistics
 from cellnet.compiler._kernels.batch_lanes import formulas
 from cellnet.compiler._kernels.launch import Result
-from cellnet.compiler._kernels.rewriting import Kernel, Rewriter, is_float, outputs, shape
+from cellnet.compiler._kernels.rewriting import Kernel, Rewriter, is_element_wise, is_float, outputs, shape
 
 aten = torch.ops.aten
 # With more, the weights leave the second cache and the library is as fast.
 _MAX_CHANNELS, _MAX_WEIGHTS = 128, 80_000
-# The gradients of activations that lack the tag "pointwise".
-_ALSO_ELEMENT_WISE = (
-    aten.elu_backward.default, aten.hardsigmoid_backward.default, aten.hardswish.default,
-    aten.hardswish_backward.default, aten.hardtanh_backward.default, aten.leaky_relu_backward.default,
-)  # fmt: skip
+_THIN = 32
 
 
 def batch_in_lanes(graph: torch.fx.Graph) -> None:
+    if not _suits(graph):
+        return
     lanes = _Lanes(graph)
     targets = {node.target for node in graph.nodes}
-    rules: dict[Any, Callable[..., None]] = dict.fromkeys(filter(_is_element_wise, targets), lanes.element_wise)
+    rules: dict[Any, Callable[..., None]] = dict.fromkeys(filter(is_element_wise, targets), lanes.element_wise)
     rules |= {
         aten.convolution.default: lanes.convolution,
         aten.convolution_backward.default: lanes.convolution_backward,
@@ -110,8 +108,8 @@ class _Lanes(Rewriter):
             mean, variance = self._images(x, "moments", [Result([channels])] * 2, packed)
             if moving[0] is not None:
                 count = math.prod(shape(x)) // channels
-                self.graph.call_function(formulas.move_statistics, (*moving, mean, variance, momentum, count))
-        scale = self.call(formulas.inverse_deviation, variance, epsilon)
+                self.graph.call_function(statistics.move, (*moving, mean, variance, momentum, count))
+        scale = self.call(statistics.inverse_deviation, variance, epsilon)
         for index, output in outputs(node):
             if index == 0:
                 self._replace(output, self.call(formulas.normalized, packed, mean, scale, gamma, beta))
@@ -125,7 +123,7 @@ class _Lanes(Rewriter):
             return
         dy, packed, channels = self._pack(grad), self._packed[x], shape(x)[1]
         if not training:
-            mean, scale = moving_mean, self.call(formulas.inverse_deviation, moving_variance, epsilon)
+            mean, scale = moving_mean, self.call(statistics.inverse_deviation, moving_variance, epsilon)
         sums, products = self._images(x, "sums", [Result([channels])] * 2, dy, packed, mean, products=True)
         count = math.prod(shape(x)) // channels if training else None
         for index, output in outputs(node):
@@ -208,6 +206,17 @@ class _Lanes(Rewriter):
         return blocks, channels, height, width, *pairs[0], *pairs[1], *pairs[2]
 
 
+def _suits(graph: torch.fx.Graph) -> bool:
+    """Whether the graph's convolutions are thin, on the whole. One layout for all of them saves the conversions."""
+    work = {True: 0, False: 0}
+    for node in graph.nodes:
+        if node.target in (aten.convolution.default, aten.convolution_backward.default):
+            outputs, inputs, *_ = weights = shape(node.args[1 + (node.target is not aten.convolution.default)])
+            image = shape(node if node.target is aten.convolution.default else node.args[0])
+            work[min(inputs, outputs) <= _THIN and math.prod(weights) > 0] += math.prod(weights) * math.prod(image[2:])
+    return work[True] > work[False]
+
+
 def _divisor(
     window: Any,
     stride: Any = (),
@@ -225,12 +234,6 @@ def _way_to_sum(samples: int, channels: int, _: int, __: int, out_channels: int,
     by_channels = _fill(2 * out_channels) * taps / (taps + 24) * min(1, channels * width * vectors / 12)
     by_samples = _fill(samples) * (0.72 if out_channels * taps <= 8192 else 0.36)
     return "by_channels" if by_channels > by_samples else "by_samples"
-
-
-def _is_element_wise(op: Any) -> bool:
-    tags = getattr(op, "tags", ())
-    is_pure = torch.Tag.nondeterministic_seeded not in tags and not _torch_private.written_arguments(op)
-    return op in _ALSO_ELEMENT_WISE or (torch.Tag.pointwise in tags and is_pure)
 
 
 def _fill(count: int) -> float:

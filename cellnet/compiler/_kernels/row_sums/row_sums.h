@@ -1,6 +1,6 @@
-// Sums over the rows of a matrix, and layer normalization of each row. All read their input once, in its order.
+// Sums over the rows of a matrix, and layer normalization and softmax of each row. All read memory in order.
 #pragma once
-#include "vector.h"
+#include "functions.h"
 
 template <int ROWS, int COLUMNS> struct Rows {
   static void column_sums(float* result, const float* x) {
@@ -29,6 +29,35 @@ template <int ROWS, int COLUMNS> struct Rows {
       Vector gradient = load(dy + row * COLUMNS + column, count);
       sum[0] += gradient * ((load(x + row * COLUMNS + column, count) - mean[row]) * scale[row]);
       sum[1] += gradient;
+    });
+  }
+
+  // Each row's maximum, and the logarithm of its sum of exp(x - maximum).
+  static void log_sums(float* tops, float* logs, const float* x) {
+    each<SHARED>(ROWS, [&](long row) {
+      const float* line = x + row * COLUMNS;
+      Vector most = filled(line[0]);
+      tiles<COLUMNS, LANES>([&](int column, auto count) INLINED {
+        most = at_least(most, counting() < SIZE(count) ? load(line + column, SIZE(count)) : most);
+      });
+      float top = tops[row] = lane_maximum(most);
+      logs[row] = std::log(along([&](int column, int count) INLINED {
+        __builtin_prefetch(line + COLUMNS + column);
+        return first_lanes(exponential(load(line + column, count) - top), count);
+      }));
+    });
+  }
+
+  // Each row's weight times its softmax, less the weight at its label.
+  static void cross_entropy_gradient(float* dx, const float* x, const float* tops, const float* logs,
+                                     const float* weights, const long long* labels) {
+    each<SHARED>(ROWS, [&](long row) {
+      float top = tops[row], log = logs[row], weight = weights[row];
+      tiles<COLUMNS, LANES>([=](int column, auto count) INLINED {
+        long at = row * COLUMNS + column;
+        store(dx + at, weight * exponential(load(x + at, SIZE(count)) - top - log), SIZE(count));
+      });
+      if (labels[row] >= 0 && labels[row] < COLUMNS) dx[row * COLUMNS + labels[row]] -= weight;
     });
   }
 

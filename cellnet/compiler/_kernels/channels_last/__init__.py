@@ -1,0 +1,1 @@
+"""Wide and depthwise convolutions, and batch normalization, with the channels last."""

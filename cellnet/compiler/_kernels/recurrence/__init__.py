@@ -1,0 +1,1 @@
+"""The time loop of LSTM and GRU."""
