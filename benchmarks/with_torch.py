@@ -4,6 +4,7 @@ import itertools
 import math
 import warnings
 from contextlib import nullcontext
+from typing import Any
 
 import numpy as np
 import torch
@@ -182,7 +183,12 @@ def flops(workload: Workload, batch: Batch) -> int:
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.utils.flop_counter import FlopCounterMode
 
+    def convolution_backward(dy: torch.Size, _: torch.Size, weight: torch.Size, *rest: Any, **__: Any) -> int:
+        """torch's own formula overlooks the groups."""
+        return 2 * dy.numel() * weight[1:].numel() * sum(rest[-1][:2])
+
     inputs, labels = (torch.from_numpy(array).to("meta") for array in batch)
-    with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
+    own = {torch.ops.aten.convolution_backward: convolution_backward}
+    with FlopCounterMode(display=False, custom_mapping=own) as counter, sdpa_kernel(SDPBackend.MATH):
         WithLoss(workload).to("meta")(inputs, labels.long()).backward()
     return counter.get_total_flops()

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
+from torch.overrides import TorchFunctionMode
 
 from cellnet import _imports, _torch_private
 from cellnet.common import _tracing
@@ -83,6 +84,22 @@ def run(
             finals.append([final(history) for history in parts])
         x = masked(torch.cat(outputs, 2))
     return x, [torch.stack(parts) for parts in zip(*finals, strict=True)]
+
+
+class InPlaceOfTorchs(TorchFunctionMode):
+    """In this block torch's LSTM and GRU layers use `run`, unless they have a projection or a packed sequence."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_plain = func in (torch.lstm, torch.gru) and len(args) == 9 and isinstance(args[3], bool)
+        if is_plain and not (torch.is_autocast_enabled(args[0].device.type) or _torch_private.is_transforming()):
+            x, state, flat, has_bias, layers, dropout, training, both_ways, batch_first = args
+            each = 4 if has_bias else 2
+            if len(flat) == each * layers * (1 + both_ways):
+                weights = [Weights(*flat[first : first + each]) for first in range(0, len(flat), each)]
+                x, states = x.transpose(0, int(batch_first)), state if func is torch.lstm else [state]
+                output, finals = run(x, states, weights, 1 + both_ways, dropout * training)
+                return output.transpose(0, int(batch_first)), *finals
+        return func(*args, **kwargs or {})
 
 
 def _advance(inputs: torch.Tensor, state: State, weight: torch.Tensor, bias: Any, activation: str) -> list[Any]:

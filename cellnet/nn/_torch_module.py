@@ -17,6 +17,7 @@ from cellnet.common._tree import Fields, arrays_to_tensors, map_leaves
 from cellnet.common._wrapping import wrap
 from cellnet.compiler._shared import Opaque
 from cellnet.nn.cell import Cell
+from cellnet.ops import _recurrence
 
 
 class _Registry(weakref.WeakValueDictionary[int, Any], Opaque):
@@ -138,6 +139,7 @@ class TorchModule(Cell):
                 )
             if _tracing.state.tracing and any(isinstance(cell._module, torch.nn.RNNBase) for cell, _ in held):
                 stack.enter_context(_torch_private.plain_operators())
+                stack.enter_context(_recurrence.InPlaceOfTorchs())
             if _tracing.state.differentiating:
                 stack.enter_context(_finite_buffers([cell._module for cell, _ in held]))
             result = function(*args, **kwargs)

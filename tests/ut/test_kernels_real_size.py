@@ -72,6 +72,17 @@ def test_strided_and_pointwise_convolutions_are_matmuls(draw):
     assert kernels.count("Product") == 6 and "scatter" in kernels
 
 
+@draws()
+def test_max_pooling_with_the_channels_last(draw):
+    channels, window = 16 * draw.randint(1, 4), pair(draw, 2, 3)
+
+    def layers(x, weight):
+        return F.max_pool2d(F.conv2d(x, weight, groups=channels), window, 2, 1)
+
+    inputs = whole_numbers((2, channels, *pair(draw, 7, 12)), (channels, 1, 2, 2))
+    assert check_with_each_special_value(draw, layers, inputs, spoiled=[0]).count("Pooling") == 2
+
+
 ACTIVATIONS = [
     F.relu, F.silu, F.relu6, F.hardswish, F.leaky_relu, lambda x: F.relu6(x, inplace=True),
     *(lambda x, op=op: op(wrap(x))._data for op in (ops.relu6, ops.hardswish, ops.leaky_relu)),
@@ -241,3 +252,13 @@ def test_half_precision_runs_on_the_float32_kernels(dtype, monkeypatch):
     assert torch.equal(ours[0], ours[0].to(dtype).float()) and ours[0].isinf().any() == (dtype == torch.float16)
     torch.testing.assert_close(ours[0], exact[0], rtol=0.02, atol=0.2)
     torch.testing.assert_close(ours[3], exact[3], rtol=0.02, atol=0.3)
+
+
+@pytest.mark.parametrize("form", ["none", "tanh"])
+@draws()
+def test_gelu(draw, form):
+    (x,) = normal(draw, [draw.randint(4096, 20000)])
+    inputs = [x * torch.linspace(0, 5, len(x))]
+    assert check(lambda x: F.gelu(x, approximate=form).clamp(max=1), inputs, 3e-6).count("Gelu") == 2
+    inputs[0][5] = math.nan
+    check(lambda x: F.gelu(x, approximate=form), inputs, 3e-6)

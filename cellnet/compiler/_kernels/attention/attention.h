@@ -22,9 +22,7 @@ struct Attention {
         head.begin(n, q, k, copy<K, KEYS, E>(values, v + n * K * E));
         for (int row = 0; row < Q; row += ROWS) {
           auto [from, to] = head.weigh(row);
-          for (int j = from; j < to; j += SIDE)
-            Block<EV, PITCH * LANES, 1, EV>::template multiply<ROWS, EV>(
-                mixed, (const float*)head.weights + j, values + j * EV, SIDE, j > from);
+          mix<EV>(mixed, head.weights, values, from, to);
           for (int i = 0; i < std::min(ROWS, Q - row); i++)
             put<E>(y + (n * Q + row + i) * E, mixed + i * EV, head.shares[i]);
         }
@@ -61,8 +59,8 @@ struct Attention {
             const float *weights = (const float*)head.weights + j, *scores = (const float*)slopes + j;
             Block<EV, 1, PITCH * LANES, EV>::template multiply<SIDE, EV>(of_values + j * EV, weights, given + row * EV, rows, true);
             Block<DV, 1, PITCH * LANES, DV>::template multiply<SIDE, DV>(of_keys + j * DV, scores, head.queries + row * DV, rows, true);
-            Block<DV, PITCH * LANES, 1, DV>::template multiply<ROWS, DV>(of_queries, scores, keys + j * DV, SIDE, j > from);
           }
+          mix<DV>(of_queries, slopes, keys, from, to);
           for (int i = 0; i < rows; i++) put<D>(dq + (n * Q + row + i) * D, of_queries + i * DV, *scale);
         }
         for (int j = 0; j < K; j++)
@@ -162,6 +160,14 @@ struct Attention {
     for (int j = from; j < to; j += SIDE)
       Block<PITCH, ceiling(C, LANES) * LANES, 1, SIDE / LANES>::template multiply<ROWS, SIDE / LANES>(
           out + j / LANES, (const float*)rows, keys + j / LANES * C, C);
+  }
+
+  // The sums of the rows from `from` to `to`, with a weight for each of ROWS results.
+  template <int V> static INLINE void mix(Vector* out, const Vector* weights, const Vector* rows, int from, int to) {
+    constexpr int PART = 4 * SIDE;
+    for (int j = from; j < to; j += PART)
+      Block<V, PITCH * LANES, 1, V>::template multiply<ROWS, V>(out, (const float*)weights + j, rows + j * V,
+                                                                std::min(PART, to - j), j > from);
   }
 
   // A bound on the length of each of N rows of size C. It is NaN or infinite if a value is.

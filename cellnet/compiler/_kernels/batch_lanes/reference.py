@@ -59,10 +59,11 @@ class Pooling:
         self.settings = settings[:2], settings[2:4], settings[4:]
 
     def maximum(self, x: Tensor) -> Tensor:
-        return _packed(F.max_pool2d(_plain(x), *self.settings))
+        return _packed(F.max_pool2d(_plain(x.reshape(self.shape)), *self.settings))
 
     def maximum_gradient(self, dy: Tensor, x: Tensor, *, own_relu: int) -> Tensor:
-        return _through_relu(torch.func.vjp(self.maximum, x)[1](dy)[0], x if own_relu else None)
+        y, backward = torch.func.vjp(self.maximum, x)
+        return _through_relu(backward(dy.reshape(y.shape))[0], x if own_relu else None)
 
     def average(self, x: Tensor, divisor: int) -> Tensor:
         return _packed(F.avg_pool2d(_plain(x), *self.settings, False, False, divisor or None))

@@ -208,13 +208,16 @@ class _Lanes(Rewriter):
 
 def _suits(graph: torch.fx.Graph) -> bool:
     """Whether the graph's convolutions are thin, on the whole. One layout for all of them saves the conversions."""
-    work = {True: 0, False: 0}
+    thin = 0
     for node in graph.nodes:
         if node.target in (aten.convolution.default, aten.convolution_backward.default):
-            outputs, inputs, *_ = weights = shape(node.args[1 + (node.target is not aten.convolution.default)])
-            image = shape(node if node.target is aten.convolution.default else node.args[0])
-            work[min(inputs, outputs) <= _THIN and math.prod(weights) > 0] += math.prod(weights) * math.prod(image[2:])
-    return work[True] > work[False]
+            args: Any = node.args
+            image, weight, groups = (node, args[1], args[8]) if len(args) == 9 else (args[0], args[2], args[9])
+            if groups > 1:
+                return False
+            work = math.prod(shape(weight)) * math.prod(shape(image)[2:])
+            thin += work if min(shape(weight)[:2]) <= _THIN else -work
+    return thin > 0
 
 
 def _divisor(

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from cellnet import _torch_private
-from cellnet.compiler._kernels import statistics
+from cellnet.compiler._kernels import launch, statistics
 from cellnet.compiler._kernels.channels_last import convolutions, formulas
 from cellnet.compiler._kernels.channels_last.formulas import Call, Formula, Normalized
 from cellnet.compiler._kernels.launch import Result
@@ -23,8 +23,7 @@ from cellnet.compiler._kernels.rewriting import Kernel, Rewriter, is_element_wis
 aten = torch.ops.aten
 _ANY_LAYOUT = (
     aten.avg_pool2d.default, aten.avg_pool2d_backward.default, aten.cat.default, aten.constant_pad_nd.default,
-    aten.max_pool2d_with_indices.default, aten.max_pool2d_with_indices_backward.default, aten.mean.dim,
-    aten.slice.Tensor, aten.sum.dim_IntList, aten.upsample_nearest2d.default,
+    aten.mean.dim, aten.slice.Tensor, aten.sum.dim_IntList, aten.upsample_nearest2d.default,
 )  # fmt: skip
 
 
@@ -43,6 +42,8 @@ def channels_last(graph: torch.fx.Graph) -> None:
     rules |= {
         aten.convolution.default: images.convolution,
         aten.convolution_backward.default: images.convolution_backward,
+        aten.max_pool2d_with_indices.default: images.max_pool,
+        aten.max_pool2d_with_indices_backward.default: images.max_pool_backward,
         aten.native_batch_norm.default: images.batch_norm,
         aten.native_batch_norm_backward.default: images.batch_norm_backward,
     }
@@ -76,6 +77,18 @@ class _Images(Rewriter):
             self.substitute(wanted[1], way.weight_gradient(dy, self._pixels(x), shape(weight)))
         if 0 in wanted:
             self._replace(wanted[0], self.call(_channels_first, way.input_gradient(dy, weight)))
+
+    def max_pool(self, node: Node, x: Node, *settings: Any) -> None:
+        if not (sizes := self._pool_sizes(x, *settings)):
+            return self.any_layout(node, x, *settings)
+        for index, output in outputs(node):
+            if index == 0:
+                self._pool(output, sizes, "maximum", x)
+
+    def max_pool_backward(self, node: Node, grad: Node, x: Node, *settings: Any) -> None:
+        if not (sizes := self._pool_sizes(x, *settings[:-1])):
+            return self.any_layout(node, grad, x, *settings)
+        self._pool(node, sizes, "maximum_gradient", grad, x, own_relu=0)
 
     def batch_norm(self, node: Node, x: Node, gamma: Any, beta: Any, *settings: Any) -> None:
         *moving, training, momentum, epsilon = settings
@@ -176,6 +189,22 @@ class _Images(Rewriter):
         inputs = [own.x, own.terms, *map(self._pixels, formulas.inputs(tree))]
         options = {"formula": Formula(tree), **flags}
         return self.launch(Kernel("Normalization", _as_matrix(like), function, results, inputs, options))
+
+    def _pool_sizes(
+        self, x: Node, window: Any, stride: Any = (), padding: Any = (0,), dilation: Any = (1,), ceil_mode: bool = False
+    ) -> tuple[int, ...] | None:
+        """The arguments of the lanes layout's Pooling template, to which each vector of channels is one channel."""
+        if x not in self._images or not is_float(x) or shape(x)[1] % launch.LANES or ceil_mode or set(dilation) != {1}:
+            return None
+        samples, channels, *image = shape(x)
+        pairs = (setting[axis] for setting in (window, stride or window, padding) for axis in (0, -1))
+        return samples, channels // launch.LANES, *image, *pairs
+
+    def _pool(self, node: Node, sizes: tuple[int, ...], function: str, *inputs: Node, **options: int) -> None:
+        kernel = Kernel(
+            "Pooling", sizes, function, [Result(_pixels_shape(node))], list(map(self._pixels, inputs)), options
+        )
+        self._replace(node, self.call(_channels_first, *self.launch(kernel)))
 
     def _way(self, node: Node, x: Node, weight: Node, *settings: Any) -> convolutions.Direct | None:
         layer = is_float(x) and is_float(weight) and convolutions.layer(x, weight, *settings)

@@ -141,15 +141,20 @@ template <int N, int CI, int H, int W, int CO, int KH, int KW, int PH, int PW> s
     using namespace winograd;
     constexpr int WIDTH = tile_size(OUTS, PANEL), PANELS = ceiling(OUTS, WIDTH), DEPTH = tile_size(CI, 128);
     constexpr int VALUES = spread(DEPTH * WIDTH), SUMS = spread(BLOCK * WIDTH), OWN = CI * WIDTH * TAPS;
-    Vector *patches = scratch<0>(36 * PLANE), *kept = scratch<2>(TILES > BLOCK ? long(PANELS) * OWN : 0);
-    for (int first = 0; first < TILES; first += BLOCK) {
-      int count = std::min(BLOCK, TILES - first);
-      each<true>(count, [&](int t) { Input::template read<Patch, Patch, PLANE>(patches + t * ROW, x, first + t); });
-      each<true>(PANELS, [&](long job) {
+    // Threads share the blocks if there are enough, and otherwise the work on each.
+    constexpr int BLOCKS = ceiling(TILES, BLOCK);
+    constexpr bool BY_BLOCKS = BLOCKS > 1 && (BLOCKS % THREADS == 0 || BLOCKS > 3 * THREADS || BLOCKS > PANELS);
+    Vector* kept = scratch<2>(BLOCKS > 1 ? long(PANELS) * OWN : 0);
+    if (BLOCKS > 1) each<true>(PANELS, [&](long job) { gather<WIDTH>(kept + job * OWN, job * WIDTH * LANES, weight); });
+    each<BY_BLOCKS>(BLOCKS, [&](int block) {
+      int first = block * BLOCK, count = std::min(BLOCK, TILES - first);
+      Vector* patches = scratch<0>(36 * PLANE);
+      each<!BY_BLOCKS>(count, [&](int t) { Input::template read<Patch, Patch, PLANE>(patches + t * ROW, x, first + t); });
+      each<!BY_BLOCKS>(PANELS, [&](long job) {
         int panel = job * WIDTH, width = std::min(WIDTH, OUTS - panel);
         Vector *sums = scratch<3>(36 * (SUMS + VALUES) + OWN), *values = sums + 36 * SUMS;
-        Vector* windows = TILES > BLOCK ? kept + job * OWN : values + 36 * VALUES;
-        if (!first) gather<WIDTH>((float*)windows, panel * LANES, weight);
+        Vector* windows = BLOCKS > 1 ? kept + job * OWN : values + 36 * VALUES;
+        if (BLOCKS == 1) gather<WIDTH>(windows, panel * LANES, weight);
         for (int k = 0; k < CI; k += DEPTH) {
           int depth = std::min(DEPTH, CI - k);
           for (int n = 0; n < depth * WIDTH; n++) {
@@ -159,7 +164,8 @@ template <int N, int CI, int H, int W, int CO, int KH, int KW, int PH, int PW> s
           }
           for (int p = 0; p < 36; p++)
             multiply<Block<WIDTH, ROW * LANES, 1, WIDTH>, BLOCK, OUTS, WIDTH>(width, sums + p * SUMS,
-                (const float*)(patches + p * PLANE) + k, values + p * VALUES, depth, k);
+                (const float*)(patches + p * PLANE) + k, values + p * VALUES, depth, k,
+                patches + (p + 1) * PLANE, CI > DEPTH ? 0 : PLANE * LANES, values + (p + 1) * VALUES, VALUES * LANES);
         }
         for (int t = 0; t < count; t++) {
           float *pixels[DOWN][ACROSS], outside[CO];
@@ -178,7 +184,7 @@ template <int N, int CI, int H, int W, int CO, int KH, int KW, int PH, int PW> s
             if (panel + width == OUTS) write(OUTS - 1, Size<CO % LANES>());
         }
       });
-    }
+    });
   }
 
  private:
@@ -198,7 +204,8 @@ template <int N, int CI, int H, int W, int CO, int KH, int KW, int PH, int PW> s
   }
 
   // The weights of a panel of output channels, as [input channel][vector][tap][lane].
-  template <int WIDTH, class Weight> static APART void gather(float* to, int first, Weight weight) {
+  template <int WIDTH, class Weight> static APART void gather(Vector* windows, int first, Weight weight) {
+    float* to = (float*)windows;
     for (int from = 0; from < CI; from++) for (int v = 0; v < WIDTH; v++, to += TAPS * LANES)
       for (int lane = 0; lane < LANES; lane++) {
         int channel = std::min(CO - 1, first + v * LANES + lane);

@@ -120,14 +120,15 @@ template <int T, int B, int H, int GATES> struct Recurrence {
 
     // Meanwhile it asks for the `parts` rows of H that each sequence has at `next`.
     template <int FROM, int TO> INLINE void times(Vector* result, const Vector* rows, const float* next, int parts) const {
-      constexpr int PART = tile_size(DEPTH, 256), CALLS = ceiling(VECTORS, PANEL) * ceiling(DEPTH, PART);
-      Ahead ahead{next, 0, ROWS * parts * H, 1};
+      constexpr int PART = tile_size(DEPTH, 128), CALLS = ceiling(VECTORS, PANEL) * ceiling(DEPTH, PART);
+      const int length = ceiling(ROWS * parts * H, CALLS);
       even_tiles<VECTORS, PANEL>([&](long v, auto width) INLINED {
         constexpr int V = SIZE(width);
-        for (int k = 0; k < DEPTH; k += PART) {
-          ahead.fetch(ceiling(ROWS * parts * H, LINE * CALLS));
-          Block<TO, FROM * LANES, 1, V>::template multiply<ROWS, V>(
-              result + v, (const float*)rows + k, panels + v * DEPTH + k * V, std::min(PART, DEPTH - k), k);
+        for (int k = 0; k < DEPTH; k += PART, next += length) {
+          const Vector* panel = panels + v * DEPTH + k * V;
+          int depth = std::min(PART, DEPTH - k);
+          Block<TO, FROM * LANES, 1, V>::template multiply<ROWS, V>(result + v, (const float*)rows + k, panel, depth, k,
+                                                                    panel + depth * V, PART * V * LANES, next, length);
         }
       });
     }
