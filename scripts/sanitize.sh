@@ -9,4 +9,4 @@ chmod +x "$folder/g++"
 # Python never frees everything. With the C++ library loaded first, the sanitizer can follow torch's exceptions.
 CXX=$folder/g++ ASAN_OPTIONS=detect_leaks=0 \
     LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" \
-    .venv/bin/python -m pytest --capture=sys tests/ut/test_kernels.py "$@"
+    .venv/bin/python -m pytest --capture=sys tests/ut/test_kernels*.py "$@"

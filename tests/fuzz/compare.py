@@ -2,7 +2,9 @@
 
 import warnings
 from collections import Counter
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from unittest import mock
 
 import torch
 
@@ -10,6 +12,12 @@ import cellnet
 from cellnet import Tensor, compiler
 from cellnet.common import _tree
 from cellnet.compiler import _jit
+from cellnet.compiler._backends import pipeline
+from cellnet.compiler._backends.traced import Traced
+from cellnet.compiler._kernels import launch
+from cellnet.compiler._kernels.channels_last import convolutions
+from cellnet.compiler._kernels.gelu import rules as gelu
+from cellnet.compiler._kernels.row_sums import rules as row_sums
 from tests.fuzz import programs
 from tests.fuzz.runtime import Program
 
@@ -23,15 +31,38 @@ class Outcome:
     counts: Counter = field(default_factory=Counter)
     #: A description and the source of each program that differs, or that fell to a lower rung.
     findings: list = field(default_factory=list)
+    #: The calls of each kernel template, under `kernels_at_any_size`.
+    kernels: Counter = field(default_factory=Counter)
 
 
-def check(seed, size, compiled, outcome):
+@contextmanager
+def kernels_at_any_size(outcome):
+    """In this block the passes overlook that a tensor is small, and a graph that is only traced gets them too."""
+
+    def optimized(module):
+        module = passes(module)
+        for node in module.graph.find_nodes(op="call_function", target=launch.OPERATOR):
+            outcome.kernels[node.args[0].partition("<")[0]] += 1
+        return module
+
+    passes, run_as_traced, gain = pipeline.optimized, Traced.__init__, convolutions.winograd_gain
+    with (
+        mock.patch.object(pipeline, "optimized", optimized),
+        mock.patch.object(Traced, "__init__", lambda self, module: run_as_traced(self, optimized(module))),
+        mock.patch.object(convolutions, "winograd_gain", lambda layer: 1e9 * gain(layer)),
+        mock.patch.object(row_sums, "_MIN_SIZE", 0),
+        mock.patch.object(gelu, "_MIN_SIZE", 0),
+    ):
+        yield
+
+
+def check(seed, size, compiled, outcome, kernels=False):
     """Compare programs `seed` to ``seed + size - 1``, which share one graph, and add to `outcome`."""
     # Each path of a branch is a trace of the whole batch, and each change of code another compile.
     number = seed // size
     retraces = number % (6 if compiled else 2) == 1
     branches = (number % 7 == 3) + (number % 21 == 3 and not compiled)
-    sources = [programs.generate(seed + n, branches * (n == 0), retraces) for n in range(size)]
+    sources = [programs.generate(seed + n, branches * (n == 0), retraces, kernels) for n in range(size)]
     aliased = number % 5 == 0
     expected = [_reference(source, aliased) for source in sources]
     sources = [source for source, values in zip(sources, expected, strict=True) if values]

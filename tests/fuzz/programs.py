@@ -92,6 +92,34 @@ SIDE = """
 """
 JOINED = "({previous} @ {b}.mT + {a} @ {b}.mT) * 0.1"
 MOTIFS = [(), (TO_CHANNELS, LAYERS), (TO_CHANNELS, NORMS), (SCALED, SIDE, JOINED)]
+# What the kernels for real-size networks take.
+IMAGES = "{a}.reshape(len({a}), {n}, -1, 2); {a}.reshape(1, {n}, 4, -1); {a}[None]; {a}[..., None]; {a}.mT"
+CONVOLUTIONS = """
+    nn.Conv2d({h}, {size}, 3, dtype=DTYPE); nn.Conv2d({h}, {size}, (3, 5), has_bias=True, dtype=DTYPE)
+    nn.Conv2d({h}, {h}, 3, group={h}, dtype=DTYPE); nn.Conv2d({h}, {h}, 5, 2, group={h}, has_bias=True, dtype=DTYPE)
+    nn.Conv2d({h}, 16, 1, dtype=DTYPE); nn.Conv2d({h}, {h}, 3, 2, dtype=DTYPE); torch.nn.Conv2d({h}, {h}, 3, padding=1)
+"""
+BATCH_NORMS = """
+    nn.BatchNorm2d({h}, 0.1, dtype=DTYPE).set_train(); nn.BatchNorm2d({h}, dtype=DTYPE)
+    training(torch.nn.BatchNorm2d({h}, 0.1))
+"""
+ACTIVATIONS = """
+    {a}.relu(); F.silu({a}); F.relu6({a} * 4); ({a} + {b}).relu_(); ({a} * 1).add_({b}).relu_(); {a} * {b}.relu()
+    F.hardswish({a}); layer(nn.ReLU6(), {a} * 4); layer(nn.HSwish(), {a}); layer(nn.LeakyReLU(), {a} + {c})
+    F.max_pool2d({a}, 2); torch.cat([{a}, {b}.relu()], 1); F.gelu({a}, approximate="tanh"); {a} * {r}.sigmoid()
+"""
+SEQUENCES = """
+    ({a} @ {b}.mT * 0.3).softmax(-1) @ {c}; ({a} @ {b}.mT / 2 + ({c} @ {c}.mT).detach()).softmax(-1) @ {b}
+    ({a} @ {b}.mT).masked_fill(({c} @ {b}.mT).detach() > 0.5, -1e4).softmax(-1) @ {c}
+    ({a} @ {b}.mT + {c} @ {c}.mT).softmax(-1) @ {b}; F.scaled_dot_product_attention({a}, {b}, {c}, is_causal=True)
+    F.cross_entropy({a}.reshape(-1, 16), torch.arange({a}.numel() // 16) % 16, reduction="none")
+"""
+RECURRENT = """
+    First(nn.LSTM({z}, {size}, dtype=DTYPE)); First(nn.GRU({z}, {z}, 2, bidirectional=True, dtype=DTYPE))
+    First(torch.nn.LSTM({z}, {size}, batch_first=True)); First(torch.nn.GRU({z}, {size}, bias=False))
+"""
+BLOCK = (CONVOLUTIONS, BATCH_NORMS, ACTIVATIONS)
+KERNEL_MOTIFS = [(IMAGES, *BLOCK, *BLOCK, ACTIVATIONS), (SEQUENCES, VALUES, SEQUENCES, RECURRENT)]
 # Between calls. The first kind keeps the graph.
 DATA_CHANGES = """
     s.p0.set_data(draw(SHAPE)); s.table = Tensor.from_torch(strided(draw(SHAPE), 0)); s.buffer.mul_(-1)
@@ -109,14 +137,14 @@ def templates(text):
     return [template.strip() for line in text.strip().splitlines() for template in line.split(";")]
 
 
-def generate(seed, branches=0, retraces=False):
+def generate(seed, branches=0, retraces=False, kernels=False):
     """The source of ``setup(s)``, ``step(s, x, y)`` and ``change(s)``, for `runtime.Program`."""
     draw = random.Random(seed)
     shape = [draw.choice(SIZES) for _ in range(draw.choice((2, 3, 3, 4, 4)))]
     if draw.random() < 0.3:
         shape[-1] = shape[-2]
     header = f"SEED, SHAPE = {seed}, {tuple(shape)}\n"
-    writer = _Writer(draw, runtime.Program(header))
+    writer = _Writer(draw, runtime.Program(header), KERNEL_MOTIFS if kernels else MOTIFS)
     body = writer.block(draw.randint(0, 5)) + writer.gradient(draw.randint(3, 9)) + writer.block(draw.randint(1, 5))
     for _ in range(branches):
         body += writer.branch()
@@ -135,8 +163,8 @@ def _indented(lines):
 
 
 class _Writer:
-    def __init__(self, draw, program):
-        self.draw, self.setup, self.count = draw, [], 0
+    def __init__(self, draw, program, motifs):
+        self.draw, self.motifs, self.setup, self.count = draw, motifs, [], 0
         self.scope = program.names | {"s": program.state}
         self.scope["x"], self.scope["y"] = program.arguments(0)
         exec(_OPENING[0], self.scope)
@@ -151,7 +179,7 @@ class _Writer:
         kinds = {VALUES: 5, COPIES: 1, VIEWS: 3, LOOSE_VIEWS: 2, DRAWS: 3, ON_A_COPY: 2, LAYERS: 4, NORMS: 2}
         self.names = ["x", "y", "w0", "w1", "t"]
         lines = [self.statement(kinds) for _ in range(length)]
-        for kind in self.draw.choice(MOTIFS):
+        for kind in self.draw.choice(self.motifs):
             lines.append(self.statement({kind: 1}, latest=0.9))
         ends = {self.names[-1], *self.draw.sample(self.names[4:], 2)}
         lines.append(f"return Tensor.from_torch({' + '.join(f'score({name})' for name in sorted(ends))})")
@@ -180,7 +208,7 @@ class _Writer:
             blanks = self.blanks(latest)
             text, setup = self.draw.choice(templates(kind)).format(**blanks).replace(" | ", "; "), ""
             name = f"v{self.count}"
-            if kind in (LAYERS, NORMS):
+            if kind in (LAYERS, NORMS, CONVOLUTIONS, BATCH_NORMS, RECURRENT):
                 text, setup = f"layer(s.layer{self.count}, {blanks['a']})", f"s.layer{self.count} = {text}"
             if kind is IN_PLACE and self.is_argument(blanks["a"]):
                 continue

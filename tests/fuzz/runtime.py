@@ -23,7 +23,9 @@ class Program:
         self.dtype, self.noise = dtype, noise
         self.names = {"torch": torch, "F": F, "cellnet": cellnet, "nn": nn, "ops": ops, "Tensor": Tensor, "GAIN": 1.5}
         self.names |= {"DTYPE": cellnet.pytype_to_dtype(dtype), "layer": plain_layer if plain else layer}
-        self.names |= {function.__name__: function for function in (self.draw, strided, score, tensors, training)}
+        self.names |= {
+            function.__name__: function for function in (self.draw, strided, score, tensors, training, First)
+        }
         exec(compile(f"{source}helper = lambda s: s.scale", "<fuzzed program>", "exec"), self.names)
         self.shape, self.random = self.names["SHAPE"], np.random.default_rng(self.names["SEED"])
         self.state = s = self._state()
@@ -87,6 +89,15 @@ def score(data):
 
 def training(module):
     return nn.SequentialCell(module).set_train()
+
+
+class First(nn.Cell):
+    def __init__(self, cell):
+        super().__init__()
+        self.cell = cell
+
+    def construct(self, x):
+        return self.cell(x)[0]
 
 
 def layer(cell, data):

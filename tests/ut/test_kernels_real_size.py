@@ -15,9 +15,11 @@ from cellnet.compiler._kernels import half, launch
 from cellnet.compiler._support import cpu_info
 from cellnet.ops import _recurrence
 from tests.rewrites import check, whole_numbers, with_gradients
-from tests.ut.test_kernels import check_with_each_special_value, draw, draws, pair  # noqa: F401
+from tests.ut import test_kernels
+from tests.ut.test_kernels import check_with_each_special_value, draws, pair
 
 pytestmark = pytest.mark.compiles
+draw = test_kernels.draw
 
 
 def normal(draw, *shapes):

@@ -115,6 +115,16 @@ def test_random_programs_give_the_same_numbers_in_every_mode(seeds, size, fewest
     assert outcome.counts["finished step" if size > 1 else "traced"] >= fewest
 
 
+@pytest.mark.compiles
+@pytest.mark.slow
+def test_random_programs_give_the_same_numbers_on_the_kernels():
+    outcome = compare.Outcome()
+    with compare.kernels_at_any_size(outcome):
+        compare.check(0, 16, False, outcome, kernels=True)
+    assert not outcome.findings
+    assert outcome.kernels.keys() >= {"Winograd", "Depthwise", "Normalization", "Attention", "Recurrence"}
+
+
 def fail(*_):
     raise ImportError("cannot import name 'moved'")
 

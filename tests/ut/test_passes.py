@@ -78,19 +78,21 @@ BETWEEN = {
 
 
 @settings(max_examples=25, derandomize=True, deadline=None, database=None)
-@given(st.lists(st.sampled_from(sorted(BETWEEN)), min_size=1, max_size=4))
-def test_random_operations_between_convolutions_keep_their_meaning(names):
+@given(st.lists(st.sampled_from(sorted(BETWEEN)), min_size=1, max_size=4), st.sampled_from([13, 1]))
+def test_random_operations_between_convolutions_keep_their_meaning(names, samples):
+    """A single sample cannot fill the lanes, so it gets the channels last."""
+
     def network(x, first, second):
         saved = hidden = F.conv2d(x, first)
         for name in names:
             hidden = BETWEEN[name](hidden, saved)
         return F.conv2d(hidden, second)
 
-    assert check(network, whole_numbers((13, 2, 4, 4), (3, 2, 2, 2), (2, 3, 2, 2)), 1e-5)
+    assert check(network, whole_numbers((samples, 2, 4, 4), (3, 2, 2, 2), (2, 3, 2, 2)), 1e-5)
 
 
 @pytest.mark.parametrize(
-    ("samples", "channels", "options"), [(1, 2, {}), (16, 48, {}), (16, 2, {"dilation": 2}), (16, 2, {"groups": 2})]
+    ("samples", "channels", "options"), [(1, 20, {}), (16, 48, {}), (16, 2, {"dilation": 2}), (16, 2, {"groups": 2})]
 )
 def test_other_convolutions_stay_with_the_library(samples, channels, options):
     inputs = whole_numbers((samples, channels, 8, 8), (4, channels // options.get("groups", 1), 3, 3))
@@ -104,7 +106,7 @@ def test_a_large_product_stays_with_the_library_on_intels_processors(monkeypatch
 
 def test_a_pass_can_be_turned_off_by_name(monkeypatch):
     monkeypatch.setenv("CELLNET_DISABLE_PASSES", "batch_in_lanes")
-    assert not check(stack, whole_numbers(*STACK_SHAPES))
+    assert "lanes" not in check(stack, whole_numbers(*STACK_SHAPES))
     monkeypatch.setenv("CELLNET_DISABLE_PASSES", "lanes")
     with pytest.raises(ValueError, match="batch_in_lanes"):
         pipeline.enabled()

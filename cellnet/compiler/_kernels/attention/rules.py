@@ -53,7 +53,7 @@ class _Attention(Rewriter):
         self.removable.update(match.nodes)
 
     def fused(self, node: Node, *args: Any, **kwargs: Any) -> None:
-        """torch's own operator or its gradient. Both make the same choice, since the one needs the other's statistics."""
+        """torch's own operator or its gradient. Both choose alike, since the one needs the other's statistics."""
         given = _torch_private.arguments_by_name(node.target, args, kwargs)
         q, k, v, mask = (given[name] for name in ("query", "key", "value", "attn_mask"))
         if given["dropout_p"] or not all(map(is_float, (q, k, v))) or shape(q)[:2] != shape(k)[:2]:

@@ -1,6 +1,5 @@
 """Runs the time loop of an LSTM or a GRU on cellnet's own CPU kernel, which keeps the gates for the backward pass."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -24,7 +23,9 @@ class _Loops(Rewriter):
         # By the history of h: the forward kernel and its results.
         self._loops: dict[Node, tuple[Kernel, list[Node]]] = {}
 
-    def forward(self, node: Node, inputs: Node, weight: Node, bias: Any, activation: str, state: Sequence[Node]) -> None:
+    def forward(
+        self, node: Node, inputs: Node, weight: Node, bias: Any, activation: str, state: list[Node]
+    ) -> None:
         if activation or not all(map(is_float, node.all_input_nodes)):
             return
         steps, (batch, units), is_lstm = shape(inputs)[0], shape(state[0]), len(state) == 2
@@ -37,7 +38,7 @@ class _Loops(Rewriter):
         for index, output in outputs(node):
             self._loops[self.substitute(output, values[index])] = kernel, values
 
-    def backward(self, node: Node, gradients: Sequence[Node], *rest: Any) -> None:
+    def backward(self, node: Node, gradients: list[Node], *rest: Any) -> None:
         histories = rest[-1]
         history = histories[0].args[0] if histories[0].target is half.rounded else histories[0]
         if history not in self._loops or not self.written.isdisjoint(histories):
