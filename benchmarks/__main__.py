@@ -44,7 +44,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("-n", "--ranks", type=count, help="(default: 2, or 1 on a GPU)")
     add("--threads", type=count, help="threads and cores for each rank (default: 1)")
     add("--scale", type=count, help="multiplies the batch (default: 1)")
-    add("--dtype", choices=("float32", "bfloat16"), default="float32")
+    add("--dtype", choices=("float32", "bfloat16", "float16"), default="float32")
     add("--memory", type=count, metavar="STEPS", help="watch cellnet's memory, in place of the race")
     add = parser.add_argument_group("the whole table").add_argument
     add("--table", nargs="*", choices=table.PARTS, metavar="PART", help="measure what the results lack: %(choices)s")
@@ -80,6 +80,7 @@ def parse(placement: launchers.Placement) -> argparse.Namespace:
             options.mindspore and options.ranks == 1 and (options.device, options.dtype) == ("cpu", "float32")
         )
         and "it needs --mindspore PYTHON, -n 1, float32 and the CPU",
+        "float32": not (options.peers and options.dtype != "float32") and "it needs another --dtype",
         "sharded": not (options.peers and options.ranks > 1) and "it needs two ranks or more",
     }
     for name in options.peers or ["mindspore"] * bool(options.mindspore):

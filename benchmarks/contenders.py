@@ -1,6 +1,8 @@
 """Who takes part. Building a contender imports its own framework and no other."""
 
+import dataclasses
 import importlib
+import itertools
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -16,6 +18,7 @@ LABELS = {
     "jax": "JAX",
     "mindspore": "MindSpore",
     "sharded": "cellnet, sharded",
+    "float32": "cellnet, float32",
 }
 PEERS = list(LABELS)[1:]
 #: Takes part in the start times alone. JAX keeps no compiled code unless it is told where.
@@ -24,8 +27,8 @@ EAGER = ["eager", "channels-last"]
 
 #: By how much two contenders' losses may differ.
 TOLERANCE = 1e-4
-#: The same where operands are rounded: to TF32 in a GPU's convolutions, or to bfloat16.
-LOOSER = {("gpu", "float32"): 1e-2, ("gpu", "bfloat16"): 1e-1, ("cpu", "bfloat16"): 1e-1}
+#: The same where operands are rounded: to TF32 in a GPU's convolutions, or to half precision.
+LOOSER = {("gpu", "float32"): 1e-2} | dict.fromkeys(itertools.product(("cpu", "gpu"), ("bfloat16", "float16")), 1e-1)
 
 #: Trains on the batches with the given indices, and returns each step's loss and seconds.
 Burst = Callable[[Sequence[int]], list[tuple[float, float]]]
@@ -48,6 +51,8 @@ def build(name: str, workload: Workload, batches: list[Batch], device: str = "cp
 
 
 def _step(name: str, workload: Workload, batches: list[Batch], device: str) -> Step:
+    if name == "float32":
+        return _step("cellnet", dataclasses.replace(workload, dtype=name), batches, device)
     if name in ("cellnet", "sharded", "mindspore"):
         root = sys.modules["cellnet"] = importlib.import_module("mindspore" if name == "mindspore" else "cellnet")
         root.set_context(mode=root.GRAPH_MODE, device_target=device.upper())

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from benchmarks import layers
 from benchmarks.workload import ADAM_EPSILON, BETA1, BETA2, MOMENTUM, Batch, Step, Workload
-from cellnet import Parameter, Tensor, amp, bfloat16, nn, ops
+from cellnet import Parameter, Tensor, amp, bfloat16, float16, nn, ops
 
 
 class Residual(nn.Cell):
@@ -125,8 +125,8 @@ def network(described: list[layers.Layer]) -> nn.Cell:
 
 def train_cell(workload: Workload) -> nn.Cell:
     net, rate = network(workload.layers), workload.learning_rate
-    if workload.dtype == "bfloat16":
-        net = amp.auto_mixed_precision(net, "O2", bfloat16)
+    if workload.dtype != "float32":
+        net = amp.auto_mixed_precision(net, "O2", bfloat16 if workload.dtype == "bfloat16" else float16)
     optimizer: nn.Optimizer
     if workload.optimizer == "adam":
         optimizer = nn.Adam(net.trainable_params(), rate, BETA1, BETA2, ADAM_EPSILON)

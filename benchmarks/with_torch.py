@@ -161,9 +161,8 @@ def build(
         for inputs, labels in batches
     ]
     counter = itertools.count(1)
-    precision = (
-        torch.autocast(data[0][0].device.type, torch.bfloat16) if workload.dtype == "bfloat16" else nullcontext()
-    )
+    dtype = getattr(torch, workload.dtype)
+    precision = nullcontext() if dtype == torch.float32 else torch.autocast(data[0][0].device.type, dtype)
 
     def step(index: int) -> float:
         if adam:  # MindSpore adds epsilon before the second moment's correction, and PyTorch after it.

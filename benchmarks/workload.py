@@ -54,7 +54,7 @@ class Workload:
     #: "sgd", "momentum" or "adam".
     optimizer: str
     classes: int = 10
-    #: With "bfloat16" the weights stay float32, and each framework uses its own mixed precision.
+    #: With "bfloat16" or "float16" the weights stay float32, and each framework uses its own mixed precision.
     dtype: str = "float32"
 
     @property

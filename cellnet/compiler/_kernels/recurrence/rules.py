@@ -23,9 +23,7 @@ class _Loops(Rewriter):
         # By the history of h: the forward kernel and its results.
         self._loops: dict[Node, tuple[Kernel, list[Node]]] = {}
 
-    def forward(
-        self, node: Node, inputs: Node, weight: Node, bias: Any, activation: str, state: list[Node]
-    ) -> None:
+    def forward(self, node: Node, inputs: Node, weight: Node, bias: Any, activation: str, state: list[Node]) -> None:
         if activation or not all(map(is_float, node.all_input_nodes)):
             return
         steps, (batch, units), is_lstm = shape(inputs)[0], shape(state[0]), len(state) == 2
