@@ -29,7 +29,7 @@ _LIGHT = {
 # Their results need no rounding.
 _EXACT = {
     "view", "_unsafe_view", "t", "transpose", "permute", "expand", "select", "slice", "squeeze", "unsqueeze", "clone",
-    "cat", "relu", "threshold_backward", "where", "max_pool2d_with_indices",
+    "cat", "relu", "threshold_backward", "where", "max_pool2d_with_indices", "max_pool2d_with_indices_backward",
 }  # fmt: skip
 # The bits that float32 has more, the smallest normal number, and the least number that overflows.
 _FORMATS = {torch.float16: (13, 2.0**-14, 65520.0), torch.bfloat16: (16, 0.0, math.inf)}
@@ -86,7 +86,12 @@ class _Values(Rewriter):
             return torch.float32 if isinstance(value, torch.dtype) and value in self._dtypes else value
         if value in self._floats or not self.is_half(value):
             return self._floats.get(value, value)
-        widened = self._float_like(value, aten.to.dtype, value, torch.float32)
+        if value.target is aten.scalar_tensor.default:  # Other passes look for these.
+            number = torch.tensor(value.args[0], dtype=torch.float64).to(value.meta["val"].dtype).item()
+            widened = self._described(self.call(value.target, number, dtype=torch.float32, device="cpu"), value)
+            self.removable.add(value)
+        else:
+            widened = self._float_like(value, aten.to.dtype, value, torch.float32)
         if value not in self.written:
             self._floats[value] = widened
         return widened
