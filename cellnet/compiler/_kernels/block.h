@@ -2,7 +2,7 @@
 #pragma once
 #include "vector.h"
 
-// Calls body(start, Size<n>) for the fewest tiles of at most LIMIT that cover 0..TOTAL. Their sizes differ by 1 at most.
+// Calls body(start, Size<n>) for the fewest tiles of at most LIMIT that cover 0..TOTAL. They differ by 1 at most.
 template <int TOTAL, int LIMIT, class Body> INLINE void even_tiles(Body body) {
   constexpr int COUNT = ceiling(TOTAL, LIMIT), SMALL = TOTAL / COUNT, LARGE = TOTAL % COUNT * (SMALL + 1);
   if constexpr (LARGE > 0) ROLLED for (int start = 0; start < LARGE; start += SMALL + 1) body(start, Size<SMALL + 1>());
@@ -32,7 +32,8 @@ template <int OUT, int ACROSS, int DOWN, int PITCH> struct Block {
   static INLINE void multiply(Vector* out, const float* s, const Vector* v, int depth, bool adding, const void* first,
                               int first_length, const void* second, int second_length) {
     constexpr int TILES = ceiling(VECTORS, PANEL) * ceiling(ROWS, height(tile_size(VECTORS, PANEL)));
-    each_tile<ROWS, VECTORS, true>(out, s, v, depth, adding, {(const char*)first, ceiling(4 * first_length, TILES * depth)},
+    each_tile<ROWS, VECTORS, true>(out, s, v, depth, adding,
+                                   {(const char*)first, ceiling(4 * first_length, TILES * depth)},
                                    {(const char*)second, ceiling(4 * second_length, TILES * depth)});
   }
 
@@ -40,7 +41,8 @@ template <int OUT, int ACROSS, int DOWN, int PITCH> struct Block {
   static constexpr int height(int width) { return std::min(12, (REGISTERS - 1 - width) / width); }
 
   template <int ROWS, int VECTORS, bool FETCH>
-  static INLINE void each_tile(Vector* out, const float* s, const Vector* v, int depth, bool adding, Stream a, Stream b) {
+  static INLINE void each_tile(Vector* out, const float* s, const Vector* v, int depth, bool adding,
+                               Stream a, Stream b) {
     even_tiles<VECTORS, PANEL>([&](int column, auto width) INLINED {
       constexpr int V = SIZE(width);
       even_tiles<ROWS, height(V)>([&](long row, auto rows) INLINED {

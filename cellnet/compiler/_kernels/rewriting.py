@@ -71,7 +71,7 @@ class Rewriter:
         node.meta[_KERNEL] = kernel
         return [self.call(operator.getitem, node, index) for index in range(len(kernel.results))]
 
-    def substitute(self, node: Node, new: Node, contiguous: bool = True) -> Node:
+    def substitute(self, node: Node, new: Node, *, contiguous: bool = True) -> Node:
         """Let `new` stand for `node`, and return the node that does: a copy, unless both are `contiguous`."""
         # Later views rely on the strides that the trace saw.
         example = node.meta.get("val")

@@ -57,8 +57,8 @@ struct Attention {
           }
           for (int j = from; j < to; j += SIDE) {
             const float *weights = (const float*)head.weights + j, *scores = (const float*)slopes + j;
-            Block<EV, 1, PITCH * LANES, EV>::template multiply<SIDE, EV>(of_values + j * EV, weights, given + row * EV, rows, true);
-            Block<DV, 1, PITCH * LANES, DV>::template multiply<SIDE, DV>(of_keys + j * DV, scores, head.queries + row * DV, rows, true);
+            ByKeys<EV>::template multiply<SIDE, EV>(of_values + j * EV, weights, given + row * EV, rows, true);
+            ByKeys<DV>::template multiply<SIDE, DV>(of_keys + j * DV, scores, head.queries + row * DV, rows, true);
           }
           mix<DV>(of_queries, slopes, keys, from, to);
           for (int i = 0; i < rows; i++) put<D>(dq + (n * Q + row + i) * D, of_queries + i * DV, *scale);
@@ -74,10 +74,11 @@ struct Attention {
   static constexpr int ROWS = tile_size(Q, 48), QUERIES = ceiling(Q, ROWS) * ROWS;
   static constexpr int SIDE = tile_size(ceiling(K, LANES), LANES == 16 ? 4 : 6) * LANES, KEYS = ceiling(K, SIDE) * SIDE;
   static constexpr int DV = ceiling(D, LANES), EV = ceiling(E, LANES), PITCH = spread(KEYS / LANES);
-  // A key is masked if its bias is this far below the best key's. Unless scores differ by almost as much, its weight is 0.
+  // A key whose bias is this far below the best key's is masked: its weight is 0, unless scores differ by as much.
   static constexpr float FAR = 5000;
 
   struct Span { int from, to; };
+  template <int V> using ByKeys = Block<V, 1, PITCH * LANES, V>;
 
   template <bool BIAS, bool REPLACED, bool CAUSAL, bool SAFE> struct Head {
     const float scale, *const bias, *const replaced;
@@ -93,9 +94,11 @@ struct Attention {
     void begin(long n, const float* q, const float* k, float others) {
       float bound = copy<Q, QUERIES, D>(queries, q + n * Q * D) * turned<D>(keys, k + n * K * D);
       is_tame = 2 * std::abs(scale) * bound < FAR - 200 && others < INFINITY;
-      long own = (BIAS_GROUPS * (n / HEADS) * (BIAS_HEADS ? HEADS : 1) + BIAS_HEADS * (n % HEADS)) * (BIAS_ROWS ? Q : 1) * K;
+      long matrix = BIAS_GROUPS * (n / HEADS) * (BIAS_HEADS ? HEADS : 1) + BIAS_HEADS * (n % HEADS);
+      long own = matrix * (BIAS_ROWS ? Q : 1) * K;
       if (BIAS && std::exchange(offset, own) != own)
-        for (int block = 0; block < QUERIES / ROWS; block++) spans[block] = block && !BIAS_ROWS ? spans[0] : seen(block * ROWS);
+        for (int block = 0; block < QUERIES / ROWS; block++)
+          spans[block] = block && !BIAS_ROWS ? spans[0] : seen(block * ROWS);
     }
 
     // Fills `weights` and `shares` for the block from `row` on, and returns the keys that count.
@@ -111,7 +114,8 @@ struct Attention {
           return unless_replaced(score[j / LANES] * factor, row + i, j) + (BIAS ? part(added, j) : Vector{});
         };
         for (; j + LANES <= std::min(to, end); j += LANES) most = at_least(most, score[j / LANES] = biased());
-        for (; j < to; j += LANES) most = at_least(most, score[j / LANES] = counting() + j < end ? biased() : filled(-INFINITY));
+        for (; j < to; j += LANES)
+          most = at_least(most, score[j / LANES] = counting() + j < end ? biased() : filled(-INFINITY));
         float top = lane_maximum(most);
         if (SAFE && top == -INFINITY) top = 0;
         for (j = from / LANES; j < to / LANES; j++) sum += score[j] = exponential(score[j] - top);
@@ -175,7 +179,10 @@ struct Attention {
     Vector most = {}, spoiled = {};
     for (int i = 0; i < N; i++) {
       Vector squares = {};
-      tiles<C, LANES>([&](int c, auto count) INLINED { Vector part = load(x + i * C + c, SIZE(count)); squares += part * part; });
+      tiles<C, LANES>([&](int c, auto count) INLINED {
+        Vector part = load(x + i * C + c, SIZE(count));
+        squares += part * part;
+      });
       most = at_least(most, squares), spoiled += squares * 0;
     }
     return std::sqrt(lane_sum(most + spoiled));
@@ -183,7 +190,8 @@ struct Attention {
 
   // N rows as whole vectors, and zeros up to PADDED rows. It returns `longest`.
   template <int N, int PADDED, int C> static APART float copy(Vector* to, const float* x) {
-    for (int i = 0; i < N; i++) tiles<C, LANES>([&](int c, auto count) INLINED { *to++ = load(x + i * C + c, SIZE(count)); });
+    for (int i = 0; i < N; i++)
+      tiles<C, LANES>([&](int c, auto count) INLINED { *to++ = load(x + i * C + c, SIZE(count)); });
     std::fill_n(to, (PADDED - N) * ceiling(C, LANES), Vector{});
     return longest<N, C>(x);
   }
@@ -191,7 +199,8 @@ struct Attention {
   // The transpose of each block of keys. It returns `longest`.
   template <int C> static APART float turned(Vector* to, const float* x) {
     for (int j = 0; j < KEYS; j += LANES) for (int c = 0; c < C; c += LANES)
-      transpose(to + (j / SIDE * C + c) * (SIDE / LANES) + j % SIDE / LANES, SIDE / LANES, x + j * C + c, C, K - j, C - c);
+      transpose(to + (j / SIDE * C + c) * (SIDE / LANES) + j % SIDE / LANES, SIDE / LANES,
+                x + j * C + c, C, K - j, C - c);
     return longest<K, C>(x);
   }
 

@@ -23,4 +23,4 @@ class Attention:
         return scores.masked_fill(empty, 0).softmax(-1).masked_fill(empty, 0).view(*v.shape[:-2], *self.scores[2:]) @ v
 
     def gradients(self, dy: Tensor, q: Tensor, k: Tensor, v: Tensor, scale: Tensor, **options: Any) -> Any:
-        return torch.func.vjp(lambda *inputs: self.forward(*inputs, scale, **options), q, k, v)[1](dy)
+        return torch.func.vjp(lambda q, k, v: self.forward(q, k, v, scale, **options), q, k, v)[1](dy)

@@ -32,7 +32,8 @@ class _Attention(Rewriter):
         match = pattern.found(node) if axis in (-1, len(shape(x)) - 1) else None
         if match is None or len(match.shape) < 3:
             return
-        q, turned_k, v = *match.scores.args, match.result.args[1]
+        factors: Any = *match.scores.args, match.result.args[1]
+        q, turned_k, v = factors
         operands = [given for step in match.steps for given in step if isinstance(given, Node)]
         if not all(map(is_float, (q, turned_k, v, *match.nodes))):
             return

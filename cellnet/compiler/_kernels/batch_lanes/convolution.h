@@ -121,7 +121,8 @@ APART void gather(Vector* result, int first, int total, const Vector* source, in
   if (epilogue.relu) EACH sum[c][j] = relu(sum[c][j]);
   if (const Vector* output = epilogue.activation) EACH sum[c][j] = relu_gradient(sum[c][j], read(output, j, c));
   EACH result[places[PER * j] + c] = sum[c][j];
-  if constexpr (PER == 2) EACH result[places[2 * j + 1] + c] = picked<InTurn<LANES / 2, LANES / 2>>(sum[c][j], Vector{});
+  if constexpr (PER == 2)
+    EACH result[places[2 * j + 1] + c] = picked<InTurn<LANES / 2, LANES / 2>>(sum[c][j], Vector{});
 #undef EACH
 }
 

@@ -62,7 +62,7 @@ class Pooling:
         return _packed(F.max_pool2d(_plain(x.reshape(self.shape)), *self.settings))
 
     def maximum_gradient(self, dy: Tensor, x: Tensor, *, own_relu: int) -> Tensor:
-        y, backward = torch.func.vjp(self.maximum, x)
+        y, backward, *_ = torch.func.vjp(self.maximum, x)
         return _through_relu(backward(dy.reshape(y.shape))[0], x if own_relu else None)
 
     def average(self, x: Tensor, divisor: int) -> Tensor:

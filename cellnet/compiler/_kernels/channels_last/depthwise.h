@@ -84,7 +84,8 @@ template <int N, int C, int H, int W, int KH, int KW, int SH, int SW, int PH, in
           for (int i = 0; i < SUMS; i++) total[i] += part[i], part[i] = Vector{};
       }
     });
-    for (int thread = 1; thread < THREADS; thread++) for (int i = 0; i < SUMS; i++) all[i] += all[2 * thread * SUMS + i];
+    for (int thread = 1; thread < THREADS; thread++)
+      for (int i = 0; i < SUMS; i++) all[i] += all[2 * thread * SUMS + i];
     for (int c = 0; c < C; c++) for (int tap = 0; tap < KH * KW; tap++)
       dw[c * KH * KW + tap] = all[place(c, 0) + tap][c % LANES];
   }

@@ -11,7 +11,9 @@ struct Place {
   int count;
 };
 struct Normalized { static INLINE Vector at(const Place& p) { return p.normalized; } };
-template <int I> struct Input { static INLINE Vector at(const Place& p) { return load(p.tensors[I] + p.index, p.count); } };
+template <int I> struct Input {
+  static INLINE Vector at(const Place& p) { return load(p.tensors[I] + p.index, p.count); }
+};
 template <int BITS> struct Number { static INLINE Vector at(const Place&) { return Vector(Mask{} + BITS); } };
 template <auto FUNCTION, class... Arguments> struct Of {
   static INLINE auto at(const Place& p) { return FUNCTION(Arguments::at(p)...); }
@@ -92,7 +94,8 @@ template <int ROWS, int C> struct Normalization {
     const double* totals = over_strips([=](Wide* total, long first, int rows, int c, int count) INLINED {
       Vector sum = {}, product = {};
       for (int r = 0; r < rows; r++) {
-        Vector gap = centered(x, terms, (first + r) * C + c, c, count), dy = gradient(gap, (first + r) * C + c, c, count);
+        long index = (first + r) * C + c;
+        Vector gap = centered(x, terms, index, c, count), dy = gradient(gap, index, c, count);
         sum += dy, product += dy * gap;
         fetch(x, first, r, c), fetch(a, first, r, c);
       }

@@ -1,7 +1,7 @@
 // Convolutions of stride 1 with the channels last, by Winograd's method.
 //
 // A patch of 6 x 6 pixels gives a tile of 7 - KH by 7 - KW results for 36 products a pair of channels, where a 3 x 3
-// window would take 144. The window and the tile are read as polynomials, and evaluated at 0, A, -A, B, -B and infinity.
+// window would take 144. The window and the tile are read as polynomials, evaluated at 0, A, -A, B, -B and infinity.
 #pragma once
 #include "block.h"
 
@@ -70,7 +70,8 @@ template <class Down, class Across, class Read, class Write> INLINE void transfo
 // N images of H x W x C under a grid of ROWS x COLUMNS tiles each. The first starts TOP and LEFT before the image.
 template <int H, int W, int C, int ROWS, int COLUMNS, int DOWN, int ACROSS, int TOP, int LEFT> struct Grid {
   // Where each pixel from the tile's corner on lies. Those outside the image get `outside`.
-  template <int I, int J, class Float> static INLINE void find(Float* (&pixels)[I][J], Float* x, int tile, Float* outside) {
+  template <int I, int J, class Float>
+  static INLINE void find(Float* (&pixels)[I][J], Float* x, int tile, Float* outside) {
     int top = tile / COLUMNS % ROWS * DOWN - TOP, left = tile % COLUMNS * ACROSS - LEFT;
     x += long(tile / (ROWS * COLUMNS)) * H * W * C;
     UNROLLED(i, I) UNROLLED(j, J)
@@ -149,7 +150,9 @@ template <int N, int CI, int H, int W, int CO, int KH, int KW, int PH, int PW> s
     each<BY_BLOCKS>(BLOCKS, [&](int block) {
       int first = block * BLOCK, count = std::min(BLOCK, TILES - first);
       Vector* patches = scratch<0>(36 * PLANE);
-      each<!BY_BLOCKS>(count, [&](int t) { Input::template read<Patch, Patch, PLANE>(patches + t * ROW, x, first + t); });
+      each<!BY_BLOCKS>(count, [&](int t) {
+        Input::template read<Patch, Patch, PLANE>(patches + t * ROW, x, first + t);
+      });
       each<!BY_BLOCKS>(PANELS, [&](long job) {
         int panel = job * WIDTH, width = std::min(WIDTH, OUTS - panel);
         Vector *sums = scratch<3>(36 * (SUMS + VALUES) + OWN), *values = sums + 36 * SUMS;

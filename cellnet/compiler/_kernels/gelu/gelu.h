@@ -1,4 +1,4 @@
-// GELU and its gradient. Both come from one exponential, where Inductor calls a slower library for two or three functions.
+// GELU and its gradient from one exponential, where Inductor calls a slower library for two or three functions.
 #pragma once
 #include "functions.h"
 
@@ -27,7 +27,8 @@ template <int N, bool TANH> struct Gelu {
         // Formula 26.2.17 of Abramowitz and Stegun, within 7.5e-8.
         Vector t = 1 / (1 + 0.2316419f * at_least(x, -x));
         density = 0.398942280f * exponential(-0.5f * x * x);
-        Vector tail = density * t * (0.319381530f + t * (-0.356563782f + t * (1.781477937f + t * (-1.821255978f + t * 1.330274429f))));
+        Vector higher = 1.781477937f + t * (-1.821255978f + t * 1.330274429f);
+        Vector tail = density * t * (0.319381530f + t * (-0.356563782f + t * higher));
         below = x < 0 ? tail : 1 - tail;
       }
     }

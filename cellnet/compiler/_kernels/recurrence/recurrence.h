@@ -90,7 +90,8 @@ template <int T, int B, int H, int GATES> struct Recurrence {
         weights.template times<TERMS, STATE>(through, terms, saved + (long(t - 1) * B + share * ROWS) * 4 * H, 4);
       }
       units(share, 0, [&](int r, long n, int u, int count) INLINED {
-        Vector dh = through[r * STATE + u / LANES] + load(dhs + n * H + u, count), carried = direct[r * STATE + u / LANES];
+        Vector dh = through[r * STATE + u / LANES] + load(dhs + n * H + u, count);
+        Vector carried = direct[r * STATE + u / LANES];
         store(dh0 + n * H + u, LSTM ? dh : dh + carried, count);
         if (LSTM) store(dc0 + n * H + u, carried + load(dcs + n * H + u, count), count);
       });
@@ -119,7 +120,8 @@ template <int T, int B, int H, int GATES> struct Recurrence {
     }
 
     // Meanwhile it asks for the `parts` rows of H that each sequence has at `next`.
-    template <int FROM, int TO> INLINE void times(Vector* result, const Vector* rows, const float* next, int parts) const {
+    template <int FROM, int TO>
+    INLINE void times(Vector* result, const Vector* rows, const float* next, int parts) const {
       constexpr int PART = tile_size(DEPTH, 128), CALLS = ceiling(VECTORS, PANEL) * ceiling(DEPTH, PART);
       const int length = ceiling(ROWS * parts * H, CALLS);
       even_tiles<VECTORS, PANEL>([&](long v, auto width) INLINED {

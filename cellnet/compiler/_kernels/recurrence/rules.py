@@ -13,7 +13,8 @@ from cellnet.compiler._kernels.rewriting import Kernel, Rewriter, is_float, outp
 def own_recurrence(graph: torch.fx.Graph) -> None:
     loops = _Loops(graph)
     # A package above this one declares the operators, and a graph may be built before it is imported.
-    rules = {"cellnet.recurrence.default": loops.forward, "cellnet.recurrence_backward.default": loops.backward}
+    rules: dict[str, Any] = {"cellnet.recurrence.default": loops.forward}
+    rules["cellnet.recurrence_backward.default"] = loops.backward
     loops.apply({node.target: rules[str(node.target)] for node in graph.nodes if str(node.target) in rules})
 
 

@@ -76,7 +76,8 @@ class _Rows(Rewriter):
 
     def log_softmax_backward(self, node: Node, grad: Node, output: Node, *_: Any) -> None:
         if output in self._softmaxes and grad.target is aten.nll_loss_backward.default and len(shape(node)) == 2:
-            dy, _, labels, *rest = grad.args
+            given: Any = grad.args
+            dy, _, labels, *rest = given
             if self.written.isdisjoint(grad.all_input_nodes):
                 inputs = *self._softmaxes[output], self.call(_row_weights, dy, labels, *rest), labels
                 kernel = Kernel("Rows", shape(node), "cross_entropy_gradient", [Result(shape(node))], inputs)
