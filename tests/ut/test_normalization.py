@@ -93,3 +93,15 @@ def test_a_subclass_with_its_own_construct_works_under_to_float(base, arguments,
     output, gradient = cellnet.value_and_grad(layer, None, layer.beta)(Tensor([[1.0, 3.0], [3.0, 1.0]]))
     assert (output.dtype, output.tolist()) == (cellnet.float16, [[-2, 2], [2, -2]])
     assert (gradient.dtype, gradient.tolist()) == (cellnet.float32, [4, 4])
+
+
+@pytest.mark.parametrize("dtype", [cellnet.float32, cellnet.float16])
+def test_a_subclass_of_layer_norm_can_call_its_primitive(dtype):
+    class ChannelsFirst(nn.LayerNorm):
+        def construct(self, x):
+            return self.layer_norm(x.T, self.gamma, self.beta)[0].T
+
+    layer = ChannelsFirst((2,), gamma_init=Tensor([1.0, 4.0]), epsilon=3.0).to_float(dtype)
+    result = layer(Tensor([[1.0], [3.0]]))
+    assert result.dtype == dtype
+    np.testing.assert_allclose(result.asnumpy(), [[-0.5], [2.0]], rtol=1e-3)

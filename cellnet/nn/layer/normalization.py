@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from cellnet import _checks
+from cellnet import _checks, ops
 from cellnet.common import Tensor, float32
 from cellnet.common._wrapping import wrap
 from cellnet.nn.cell import Cell
@@ -236,6 +236,8 @@ class LayerNorm(Cell):
         self.epsilon = _checks.number("LayerNorm", "epsilon", epsilon)
         self.gamma = _weights.parameter("LayerNorm", "gamma", gamma_init, self.normalized_shape, dtype)
         self.beta = _weights.parameter("LayerNorm", "beta", beta_init, self.normalized_shape, dtype)
+        # Subclasses written for MindSpore call it.
+        self.layer_norm: Any = ops.LayerNorm(self.begin_norm_axis, self.begin_params_axis, self.epsilon)
 
     def construct(self, input_x: Tensor) -> Tensor:
         data, gamma, beta = _widened(self, input_x, self.gamma, self.beta)
