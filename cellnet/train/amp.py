@@ -102,6 +102,9 @@ def build_train_network(
     manager = kwargs.get("loss_scale_manager", DynamicLossScaleManager() if level == "O2" else None)
     if not isinstance(manager, LossScaleManager | None):
         raise TypeError(f"{owner}: loss_scale_manager must be a LossScaleManager or None, but got {manager!r}.")
+    update_cell = None if manager is None else manager.get_update_cell()
+    if manager is not None and update_cell is None:
+        _check_unscales(optimizer, manager.get_loss_scale())
 
     if dtype is not float32:
         auto_mixed_precision(network, "O2" if keep else "O3", dtype)
@@ -111,10 +114,17 @@ def build_train_network(
         network = nn.WithLossCell(network, loss_fn)
     if manager is None:
         return nn.TrainOneStepCell(network, optimizer).set_train()
-    update_cell = manager.get_update_cell()
     if update_cell is None:
         return nn.TrainOneStepCell(network, optimizer, manager.get_loss_scale()).set_train()
     return nn.TrainOneStepWithLossScaleCell(network, optimizer, update_cell).set_train()
+
+
+def _check_unscales(optimizer: nn.Optimizer, scale: float) -> None:
+    if scale != 1 and hasattr(optimizer, "param_groups") and getattr(optimizer, "loss_scale", 1) != scale:
+        raise ValueError(
+            f"With drop_overflow_update=False the optimizer must divide the gradients by the loss scale {scale}, but "
+            f"{type(optimizer).__name__} has no loss_scale argument. Use drop_overflow_update=True."
+        )
 
 
 def _convert(cell: nn.Cell, listed: tuple[type, ...], inside: Type, outside: Type) -> None:

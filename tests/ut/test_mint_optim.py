@@ -263,3 +263,17 @@ def test_a_checkpoint_holds_the_moments_and_the_step_count(tmp_path):
 def test_a_mistake_is_explained(mistake, error, message):
     with pytest.raises(error, match=message):
         mistake()
+
+
+@pytest.mark.parametrize("kind", [mint.optim.SGD, optim.SGD])
+def test_a_fixed_loss_scale_is_divided_out_or_refused(kind):
+    def trained(*manager):
+        net = nn.Dense(1, 1, weight_init="ones", has_bias=False)
+        optimizer, manager = kind(net.trainable_params(), 0.1), cellnet.FixedLossScaleManager(*manager)
+        model = Model(net, nn.MSELoss(), optimizer, loss_scale_manager=manager)
+        model.train(1, [(np.float32([[1]]), np.float32([[0]]))])
+        return net.weight.item()
+
+    assert [trained(128, True), trained(1, False)] == pytest.approx([0.8, 0.8])
+    with pytest.raises(ValueError, match=r"SGD has no loss_scale argument\. Use drop_overflow_update=True"):
+        trained(128, False)
