@@ -9,6 +9,7 @@ from cellnet.nn._torch_module import TorchModule
 from cellnet.nn.cell import _note_built_in
 from cellnet.nn.layer.normalization import _BatchNorm
 from cellnet.nn.optim.optimizer import ListedRate
+from cellnet.nn.wrap._recipe import ema_weights, recipe_of
 from cellnet.nn.wrap.cell_wrapper import _cast_floats
 from cellnet.nn.wrap.grad_reducer import _broadcast, _sum_each
 from cellnet.nn.wrap.loss_scale import _grad_scale, _rescale, _scale

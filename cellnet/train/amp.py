@@ -12,7 +12,8 @@ from cellnet.train.loss_scale_manager import DynamicLossScaleManager, LossScaleM
 __all__ = ["auto_mixed_precision", "build_train_network", "custom_mixed_precision", "get_black_list", "get_white_list"]
 
 _LEVELS = ("O0", "O1", "O2", "O3", "auto")
-_OPTIONS = ("cast_model_type", "keep_batchnorm_fp32", "loss_scale_manager")
+_RECIPE = ("accumulate_steps", "clip_norm", "ema_decay")
+_OPTIONS = ("cast_model_type", "keep_batchnorm_fp32", "loss_scale_manager", *_RECIPE)
 
 
 def get_white_list() -> list[type]:
@@ -89,6 +90,7 @@ def build_train_network(
         cast_model_type: float16 or bfloat16 converts the whole network, and float32 undoes level O2 or O3.
         keep_batchnorm_fp32: Whether a network that is converted as a whole keeps the black list in float32.
         loss_scale_manager: A `LossScaleManager`, or None for no scaling.
+        accumulate_steps, clip_norm, ema_decay: As for `nn.TrainOneStepCell`.
     """
     owner = "build_train_network"
     _checks.choice(owner, "level", level, _LEVELS)
@@ -112,11 +114,12 @@ def build_train_network(
         auto_mixed_precision(network, level)
     if loss_fn is not None:
         network = nn.WithLossCell(network, loss_fn)
+    recipe = {name: kwargs[name] for name in _RECIPE if name in kwargs}
     if manager is None:
-        return nn.TrainOneStepCell(network, optimizer).set_train()
+        return nn.TrainOneStepCell(network, optimizer, **recipe).set_train()
     if update_cell is None:
-        return nn.TrainOneStepCell(network, optimizer, manager.get_loss_scale()).set_train()
-    return nn.TrainOneStepWithLossScaleCell(network, optimizer, update_cell).set_train()
+        return nn.TrainOneStepCell(network, optimizer, manager.get_loss_scale(), **recipe).set_train()
+    return nn.TrainOneStepWithLossScaleCell(network, optimizer, update_cell, **recipe).set_train()
 
 
 def _check_unscales(optimizer: nn.Optimizer, scale: float) -> None:

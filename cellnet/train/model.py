@@ -8,6 +8,7 @@ from typing import Any
 from cellnet import _checks, context, nn
 from cellnet._metrics import get_metrics
 from cellnet.dataset._shared import Feed, feed
+from cellnet.nn._shared import ema_weights
 from cellnet.train import amp
 from cellnet.train._callback_protocol import Callback, Hooks, Params, RunContext, entered
 from cellnet.train._evaluation import evaluate
@@ -40,6 +41,7 @@ class Model:
         eval_indexes: The places of the loss, the prediction and the label in `eval_network`'s result. Without them
             each metric gets all of it.
         amp_level: As for `amp.build_train_network`, which also gets the keywords, such as ``loss_scale_manager``.
+        kwargs: Also ``accumulate_steps``, ``clip_norm`` and ``ema_decay``, as for `nn.TrainOneStepCell`.
 
     >>> import numpy as np
     >>> net = nn.Dense(1, 1)
@@ -122,8 +124,14 @@ class Model:
         valid_dataset_sink_mode: bool = False,
         sink_size: int = -1,
         initial_epoch: int = 0,
+        *,
+        use_ema: bool = False,
     ) -> None:
-        """`train`, with an `eval` of `valid_dataset` after every `valid_frequency` epochs, or after those in a list."""
+        """`train`, with an `eval` of `valid_dataset` after every `valid_frequency` epochs, or after those in a list.
+
+        With `use_ema` it evaluates the EMA weights.
+        """
+        self._weights(use_ema)
         if self._optimizer is None and self._loss_fn is not None:
             raise ValueError("This Model has a loss_fn but no optimizer, so it cannot train. Give it an optimizer.")
         if _checks.integer("Model", "initial_epoch", initial_epoch, 0) >= _checks.integer("Model", "epoch", epoch):
@@ -156,7 +164,8 @@ class Model:
         def validate() -> None:
             if valid_feed is not None and params.cur_epoch_num in validated:
                 training = {key: params.get(key) for key in ("mode", "batch_num", "cur_step_num", "net_outputs")}
-                self._evaluate(run_context, valid_feed, eval_hooks)
+                with self._weights(use_ema):
+                    self._evaluate(run_context, valid_feed, eval_hooks)
                 params.update(training)
 
         run = Training(run_context, feed(train_dataset), epoch, steps if dataset_sink_mode else None, validate)
@@ -170,15 +179,17 @@ class Model:
                 _trained[id(self._network)] = self._network
             self._data_passes = position.data_pass + (position.batch > 0)
 
-    def eval(self, valid_dataset: Any, callbacks: Callbacks = None, dataset_sink_mode: bool = False) -> dict[str, Any]:
-        """The value of each metric, by its name.
+    def eval(
+        self, valid_dataset: Any, callbacks: Callbacks = None, dataset_sink_mode: bool = False, *, use_ema: bool = False
+    ) -> dict[str, Any]:
+        """The value of each metric, by its name. With `use_ema` it is that of the EMA weights.
 
         Every rank calls it for a sharded dataset. Each then gets the score of rank 0's model on the whole set, each
         sample counted once. For an unsharded one it needs no other rank.
         """
         valid_feed = self._valid_feed(valid_dataset)
         params = self._params(callbacks, dataset_sink_mode, valid_dataset)
-        with entered(params.list_callback):
+        with entered(params.list_callback), self._weights(use_ema):
             return self._evaluate(RunContext(params), valid_feed, Hooks(params.list_callback, "eval"))
 
     def predict(self, *predict_data: Any, backend: None = None, config: None = None) -> Any:
@@ -189,6 +200,10 @@ class Model:
             raise TypeError("This Model's network is a train step, which would train. Predict with Model(net).")
         with _out_of_training(self._network):
             return self._network(*predict_data)
+
+    def ema_weights(self) -> contextlib.AbstractContextManager[None]:
+        """A ``with`` block in which the network has the EMA of its weights, to predict with, save or export."""
+        return ema_weights("Model.ema_weights", self._train_network)
 
     def build(
         self,
@@ -205,10 +220,18 @@ class Model:
             return amp.build_train_network(self._network, self._optimizer, self._counting_loss, amp_level, **options)
         for name, value in options.items():
             _checks.choice("Model", "each further keyword", name, amp._OPTIONS)
-            if value is not None and (name, value) != ("keep_batchnorm_fp32", amp_level == "O2"):
+            if value is not None and (name, value) not in (
+                ("keep_batchnorm_fp32", amp_level == "O2"),
+                ("accumulate_steps", 1),
+            ):
                 raise ValueError(f"Model: {name}={value!r} shapes the train step, so it needs an optimizer.")
         amp.auto_mixed_precision(self._network, amp_level)
         return self._network if self._loss_fn is None else nn.WithLossCell(self._network, self._loss_fn)
+
+    def _weights(self, use_ema: bool) -> contextlib.AbstractContextManager[None]:
+        if _checks.flag("Model", "use_ema", use_ema):
+            return ema_weights("use_ema", self._train_network)
+        return contextlib.nullcontext()
 
     def _valid_feed(self, dataset: Any) -> Feed:
         if not self._metrics:

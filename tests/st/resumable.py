@@ -5,6 +5,7 @@ Rank 0 writes final.ckpt and log into its folder, and each rank its own statisti
 
 import argparse
 import os
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -22,7 +23,9 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--epochs", type=int, default=3)
 parser.add_argument("--every", type=int, default=5)
 parser.add_argument("--sets", action="store_true", help="each rank writes for itself, in a folder of its own")
+parser.add_argument("--recipe", action="store_true", help="accumulate four batches, clip, and keep an EMA")
 parser.add_argument("--at", nargs=4, metavar=("RANK", "STEP", "SECONDS", "SIGNAL"), help="signal that rank, once")
+parser.add_argument("--die", nargs=2, type=int, metavar=("RANK", "STEP"), help="SIGKILL, once the last step is saved")
 parser.add_argument("--pause", type=int, help="at this step rank 0 makes the file paused and waits until it is gone")
 parser.add_argument("--slow-disk", type=float, default=0, help="seconds that the last write takes")
 
@@ -40,6 +43,10 @@ class Trouble(Callback):
             self.killer = subprocess.Popen(["sh", "-c", script, "sh", *options.at[2:], str(os.getpid())])
             if options.at[3] != "KILL":
                 self.killer.wait()
+        if list(place) == options.die:
+            while not list(Path("snapshots").glob(f"*-step-{place[1] - 1}/manifest-0.json")):
+                time.sleep(0.05)
+            signal.raise_signal(signal.SIGKILL)
         if place == (0, options.pause):
             Path("paused").touch()
             while Path("paused").exists():
@@ -73,7 +80,8 @@ def main():
     optimizer = nn.Momentum(net.trainable_params(), nn.CosineDecayLR(1e-4, 0.02, STEPS_AN_EPOCH * options.epochs), 0.9)
     # The scale starts near float32's limit and grows quickly, so steps keep overflowing.
     scale = DynamicLossScaleManager(2.0**126, scale_window=4)
-    model = Model(net, nn.CrossEntropyLoss(), optimizer, loss_scale_manager=scale)
+    recipe = {"accumulate_steps": 4, "clip_norm": 0.5, "ema_decay": 0.9} if options.recipe else {}
+    model = Model(net, nn.CrossEntropyLoss(), optimizer, loss_scale_manager=scale, **recipe)
     folder, sets = (f"snapshots{rank}", [[other] for other in range(size)]) if options.sets else ("snapshots", None)
     snapshot = Snapshot(folder, options.every, replica_sets=sets)
     model.train(options.epochs, data, [Trouble(options), LogReport(".", steps=2), snapshot])

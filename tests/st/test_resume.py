@@ -18,6 +18,7 @@ from pathlib import Path
 
 import pytest
 
+import cellnet
 from cellnet._job import launchers
 from tests import idx, jobs
 from tests.st import resumable
@@ -31,7 +32,10 @@ KILLS = int(os.environ.get("CELLNET_TEST_KILLS", 4))
 def results(*folders):
     """Each rank's final state, and the log without its times."""
     files = {path.name: path.read_bytes() for folder in folders for path in folder.glob("final*.ckpt")}
-    log = [record | {"elapsed_time": None} for record in json.loads((folders[0] / "log").read_text())]
+    log = [
+        record | {"elapsed_time": None, "samples_per_second": None}
+        for record in json.loads((folders[0] / "log").read_text())
+    ]
     assert len(files) == 2 and files["final.ckpt"] != files["final1.ckpt"]
     return files, log
 
@@ -75,6 +79,17 @@ def test_a_job_that_is_killed_again_and_again_ends_with_the_same_bits(tmp_path):
     assert resumed_step(finish(tmp_path, *arguments)) > 0
     assert results(tmp_path) == results(whole)
     print(f"{in_a_save} of {KILLS} kills left a snapshot half written")
+
+
+@pytest.mark.slow
+def test_a_kill_between_accumulated_batches_resumes_with_the_same_bits(tmp_path):
+    arguments = ["--recipe", "--every", 2, "--epochs", 2]
+    (whole := tmp_path / "whole").mkdir()
+    finish(whole, *arguments)
+    assert jobs.run_job(2, [*PROGRAM, *arguments, "--die", 1, 27], cwd=tmp_path).status != 0
+    assert resumed_step(finish(tmp_path, *arguments)) == 26
+    assert results(tmp_path) == results(whole)
+    assert cellnet.load_checkpoint(whole / "final.ckpt")["ema_updates"].item() > 6
 
 
 @pytest.mark.slow

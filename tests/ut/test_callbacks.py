@@ -166,8 +166,41 @@ def test_a_resumed_run_adds_to_a_kept_log_in_its_format(tmp_path):
     model_of().fit(2, batches(5), batches(5), callbacks=LogReport(tmp_path), initial_epoch=1)
     (first, replaced), (kept, added) = read_log(KEPT_LOG.parent), read_log(tmp_path)
     assert kept == first
-    assert (list(added), added["epoch"], added["iteration"]) == (list(replaced), 2, 4)
+    assert [key for key in added if key not in ("lr", "samples_per_second")] == list(replaced)
+    assert (added["epoch"], added["iteration"]) == (2, 4)
     assert added["elapsed_time"] > first["elapsed_time"]
+
+
+def test_the_log_has_the_rate_the_gradients_norm_and_the_speed(each_mode, tmp_path, monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr("cellnet.train.callback._logs.time.perf_counter", lambda: clock[0])
+    model, log = model_of(rate=[0.5, 0.25, 0.125], accumulate_steps=2, clip_norm=1e-3), LogReport(tmp_path, steps=1)
+
+    def step_end(params):
+        clock[0] += 0.5 if params.mode == "train" else 100
+        return model.train_network.grad_norm.item()
+
+    norms = Calls(step_end=step_end, on_eval_step_end=step_end)
+    model.fit(2, batches(8), batches(10), callbacks=[norms, log])
+    assert [record["lr"] for record in log.log] == [0.5, 0.25, 0.25, 0.125]
+    assert [record.get("grad_norm") for record in log.log] == [None, norms.seen[1], norms.seen[1], norms.seen[-1]]
+    assert [record["samples_per_second"] for record in log.log] == [16, 4, 16, 4]
+
+
+def test_logging_the_rate_does_not_advance_a_schedule_that_counts_its_calls(tmp_path):
+    class Counting(nn.LearningRateSchedule):
+        def __init__(self):
+            super().__init__()
+            self.calls, self.python_calls = cellnet.Parameter(0.0, requires_grad=False), 0
+
+        def construct(self, step):
+            self.calls += 1
+            self.python_calls += 1
+            return self.calls / 8
+
+    schedule, log = Counting(), LogReport(tmp_path)
+    model_of(rate=schedule).train(2, batches(10), log)
+    assert ([record["lr"] for record in log.log], schedule.python_calls) == ([0.25, 0.375], 2)
 
 
 def test_a_file_that_is_no_log_is_named_and_left_alone(tmp_path):

@@ -72,7 +72,9 @@ def job(out, *more, epochs=3, steps=4, width=4, keep=3, resume_from=None, **opti
     saver = ModelCheckpoint("net", out, CheckpointConfig(save_checkpoint_steps=7, keep_checkpoint_max=2))
     snapshot = Snapshot(out / "snapshots", steps, keep, resume_from=resume_from)
     model.fit(epochs, data, data, callbacks=[snapshot, meddler, log, saver, *more], **options)
-    records = [record | {"elapsed_time": None} for record in json.loads((out / "log").read_text())]
+    records = [
+        record | {"elapsed_time": None, "samples_per_second": None} for record in json.loads((out / "log").read_text())
+    ]
     checkpoints = {path.name: path.read_bytes() for path in out.glob("*.ckpt")}
     return checkpoints, records, meddler.losses, meddler.epochs
 

@@ -1,6 +1,8 @@
 """Cells that join a network, a loss and an optimizer into a train step."""
 
+import inspect
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any, cast
 
 from cellnet import _checks, _config, context, ops
@@ -8,9 +10,11 @@ from cellnet.common import ParameterTuple, Tensor, Type, _tracing, float32
 from cellnet.common._tree import map_leaves
 from cellnet.communication import _progress, _world
 from cellnet.context import ParallelMode
-from cellnet.nn.cell import Cell
+from cellnet.nn._spread import chains_in
+from cellnet.nn.cell import Cell, _is_built_in
 from cellnet.nn.layer.basic import Identity
 from cellnet.nn.optim import Optimizer
+from cellnet.nn.wrap import _recipe
 from cellnet.nn.wrap.grad_reducer import DistributedGradReducer, _broadcast, _check_order, _DefaultReducer
 
 __all__ = ["ForwardValueAndGrad", "TrainOneStepCell", "WithEvalCell", "WithLossCell"]
@@ -84,10 +88,26 @@ class TrainOneStepCell(Cell):
         optimizer: Its ``parameters`` are the ones that are trained.
         sens: The gradients are multiplied by it.
         return_grad: Return the loss and a dict of the gradients by name.
+        accumulate_steps: Only every so many calls all-reduce and update, with the mean of those calls' gradients. Each
+            counts by its samples, which is the length of its first input.
+        clip_norm: Scale the reduced gradients down to this global 2-norm. The Parameter `grad_norm` then has the last
+            update's norm before clipping. With ``math.inf`` it is only measured.
+        ema_decay: Keep an exponential moving average of the weights, for `ema_weights`. The first update copies them,
+            and each later one is ``ema = ema_decay * ema + (1 - ema_decay) * weight``.
     """
 
+    _cellnet_recipe = _recipe.PLAIN
+
     def __init__(
-        self, network: Cell, optimizer: Optimizer, sens: float | None = None, return_grad: bool = False
+        self,
+        network: Cell,
+        optimizer: Optimizer,
+        sens: float | None = None,
+        return_grad: bool = False,
+        *,
+        accumulate_steps: int = 1,
+        clip_norm: float | None = None,
+        ema_decay: float | None = None,
     ) -> None:
         super().__init__(auto_prefix=False)
         if not isinstance(getattr(optimizer, "parameters", None), tuple):
@@ -99,6 +119,12 @@ class TrainOneStepCell(Cell):
         self.grad = ops.GradOperation(get_by_list=True, sens_param=True)
         self.grad_no_sens = ops.GradOperation(get_by_list=True)
         self._is_local = getattr(optimizer, "is_local", False)
+        recipe = _recipe.Recipe(type(self).__name__, self.weights, accumulate_steps, clip_norm, ema_decay)
+        if recipe.state:
+            self._cellnet_recipe, self._cellnet_state = recipe, ParameterTuple(recipe.state)
+            _check_recipe(self)
+        if clip_norm is not None:
+            self.grad_norm = recipe.grad_norm
         if self._is_local:
             cast(Any, optimizer).track(network)
         self._read_context()
@@ -107,13 +133,23 @@ class TrainOneStepCell(Cell):
 
     def construct(self, *inputs: Any) -> Any:
         loss, grads = ops.value_and_grad(self.network, None, self.weights, sens_param=True)(*inputs, self.sens)
+        if (grads := self._cellnet_recipe.accumulated(grads, inputs)) is None:
+            return loss
         grads = self._scatter(grads) if self._scatters(TrainOneStepCell) else self.grad_reducer(grads)
+        grads = self._cellnet_clipped(grads)
         self.optimizer(grads)
+        self._cellnet_recipe.average()
         if self.return_grad:
             return loss, {weight.name: grad for weight, grad in zip(self.weights, grads, strict=True)}
         return loss
 
+    def ema_weights(self) -> AbstractContextManager[None]:
+        """A ``with`` block in which the network has the EMA of its weights, to evaluate, save or export it."""
+        return _recipe.ema_weights("ema_weights", self)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._cellnet_recipe.swapped:
+            raise RuntimeError("The network has its EMA weights now. Leave the ema_weights block before training.")
         if self._parallelism is None:
             _tracing.run_untraced(self._start)
         if self._parallelism != _config.parallelism():
@@ -125,12 +161,23 @@ class TrainOneStepCell(Cell):
             _progress.count_step(self._is_local)
         return super().__call__(*args, **kwargs)
 
+    def _cellnet_clipped(self, grads: Sequence[Tensor], skip: Tensor | None = None) -> Sequence[Tensor]:
+        recipe = self._cellnet_recipe
+        if recipe.clip_norm is None:
+            return grads
+        if getattr(self.optimizer, "_averaged_over", None) and not self._is_data_parallel():
+            raise ValueError(
+                "clip_norm needs the ranks' mean gradient, which a multi-node optimizer takes only afterwards. Call "
+                "set_auto_parallel_context(parallel_mode='data_parallel', gradients_mean=True) before the first step."
+            )
+        return recipe.clipped(grads, getattr(self.optimizer, "loss_scale", 1), self._is_data_parallel(), skip)
+
     def _scatters(self, exact_type: type) -> bool:
         """Whether each rank needs only its slices of the gradients. The program's code always gets whole ones."""
         optimizer, reducer = self.optimizer, self.grad_reducer
         if not (isinstance(optimizer, Optimizer) and optimizer._takes_slices()):
             return False
-        is_plain = type(self) is exact_type and not self.return_grad
+        is_plain = type(self) is exact_type and not self.return_grad and self._cellnet_recipe.clip_norm is None
         return is_plain and isinstance(reducer, DistributedGradReducer) and reducer._is_plain()
 
     def _scatter(self, grads: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -177,6 +224,29 @@ class TrainOneStepCell(Cell):
             if isinstance(cell, Optimizer):
                 cell._shard_if_asked()
         self._parallelism = _config.parallelism()
+
+
+def _check_recipe(step: TrainOneStepCell) -> None:
+    recipe, owner = step._cellnet_recipe, type(step).__name__
+    construct = type(step).construct
+    code = getattr(inspect.unwrap(construct), "__code__", None)
+    if not _is_built_in(construct) and code and "construct" not in code.co_names:
+        raise ValueError(
+            f"{owner} has a construct of its own, which would ignore accumulate_steps, clip_norm and ema_decay. "
+            "Leave them out, or call super().construct."
+        )
+    if step.return_grad and recipe.accumulate_steps > 1:
+        raise ValueError(f"{owner} with accumulate_steps has no gradients to return between updates. Drop return_grad.")
+    if step._is_local and (recipe.accumulate_steps > 1 or recipe.ema_decay is not None):
+        raise NotImplementedError(
+            f"{owner}: accumulate_steps and ema_decay are not implemented for local SGD, whose rounds and clients they "
+            "would mix. Leave them out."
+        )
+    if recipe.clip_norm is not None and chains_in(step.network):
+        raise NotImplementedError(
+            f"{owner}: clip_norm is not implemented for a chain, whose ranks each see only a part of the gradient. "
+            "To clip each part, call ops.clip_by_global_norm in a step of your own."
+        )
 
 
 def _cast_floats(value: Any, dtype: Type) -> Any:

@@ -11,10 +11,12 @@ from cellnet.common._tree import map_leaves, with_tag_of
 from cellnet.common._wrapping import unwrap, wrap
 from cellnet.communication import _graph_ops, _world
 from cellnet.nn import _sharded_state
+from cellnet.nn._shards import Slices
 from cellnet.nn._spread import chains_in
 from cellnet.nn.cell import Cell
 from cellnet.nn.optim import Optimizer
 from cellnet.nn.wrap.cell_wrapper import TrainOneStepCell
+from cellnet.nn.wrap.grad_reducer import DistributedGradReducer
 
 __all__ = ["DynamicLossScaleUpdateCell", "FixedLossScaleUpdateCell", "TrainOneStepWithLossScaleCell"]
 
@@ -61,10 +63,23 @@ class TrainOneStepWithLossScaleCell(TrainOneStepCell):
 
     Args:
         scale_sense: A Tensor with the scale, or a Cell such as `DynamicLossScaleUpdateCell` that updates it.
+        accumulate_steps, clip_norm, ema_decay: As for `TrainOneStepCell`. An overflow in any of an update's batches is
+            reported by the last one, and drops them all. The scale changes only then.
     """
 
-    def __init__(self, network: Cell, optimizer: Optimizer, scale_sense: Any) -> None:
-        super().__init__(network, optimizer)
+    def __init__(
+        self,
+        network: Cell,
+        optimizer: Optimizer,
+        scale_sense: Any,
+        *,
+        accumulate_steps: int = 1,
+        clip_norm: float | None = None,
+        ema_decay: float | None = None,
+    ) -> None:
+        super().__init__(
+            network, optimizer, accumulate_steps=accumulate_steps, clip_norm=clip_norm, ema_decay=ema_decay
+        )
         self.hyper_map = ops.HyperMap()
         first = Tensor(scale_sense.get_loss_scale(), float32) if hasattr(scale_sense, "get_loss_scale") else scale_sense
         self.loss_scaling_manager = scale_sense if isinstance(scale_sense, Cell) else None
@@ -73,10 +88,15 @@ class TrainOneStepWithLossScaleCell(TrainOneStepCell):
     def construct(self, *inputs: Any) -> tuple[Any, Tensor, Tensor]:
         scale = self.scale_sense.value()
         loss, grads = ops.value_and_grad(self.network, None, self.weights, sens_param=True)(*inputs, scale)
-        grads = tuple(_grad_scale(scale, grad) for grad in grads)
+        grads = self._cellnet_recipe.accumulated(tuple(_grad_scale(scale, grad) for grad in grads), inputs)
+        if grads is None:
+            return loss, wrap(scale._data.new_zeros((), dtype=torch.bool)), scale
         grads = self._scatter(grads) if self._scatters(TrainOneStepWithLossScaleCell) else self.grad_reducer(grads)
-        overflow = self.get_overflow_status(None, grads)
-        self._update_unless(self.process_loss_scale(overflow), grads)
+        is_common = self._cellnet_is_common(grads)
+        overflow = wrap(~all_finite(grads)._data) if is_common else self.get_overflow_status(None, grads)
+        skip = self.process_loss_scale(overflow)
+        self._update_unless(skip, self._cellnet_clipped(grads, skip))
+        self._cellnet_recipe.average(skip)
         return loss, overflow, self.scale_sense.value()
 
     def set_sense_scale(self, sens: Tensor) -> None:
@@ -105,6 +125,14 @@ class TrainOneStepWithLossScaleCell(TrainOneStepCell):
         """Let the update Cell change the scale, and return whether to skip this step's update."""
         manager = self.loss_scaling_manager
         return overflow if manager is None else manager(self.scale_sense, overflow)
+
+    def _cellnet_is_common(self, grads: Sequence[Tensor]) -> bool:
+        """Whether all ranks have these same reduced gradients, and so agree on an overflow without being asked."""
+        reducer = self.grad_reducer
+        is_plain = type(self) is TrainOneStepWithLossScaleCell and "get_overflow_status" not in vars(self)
+        is_summed = isinstance(reducer, DistributedGradReducer) and reducer._is_plain()
+        has_own = isinstance(grads, Slices) or any(weight.layerwise_parallel for weight in self.weights)
+        return is_plain and is_summed and not has_own and not chains_in(self)
 
     def _read_context(self) -> None:
         super()._read_context()

@@ -1,5 +1,6 @@
 """Checkpoints at intervals of a run."""
 
+import contextlib
 import itertools
 import os
 import re
@@ -10,7 +11,7 @@ from typing import Any
 
 from cellnet import _checks, _messages, nn
 from cellnet.communication import _world
-from cellnet.nn._shared import chains_in
+from cellnet.nn._shared import chains_in, ema_weights
 from cellnet.train._callback_protocol import Callback, RunContext
 from cellnet.train._losses import check_losses
 from cellnet.train.callback._run_info import step_in_epoch
@@ -33,6 +34,7 @@ class CheckpointConfig:
         exception_save: Save ``<prefix>-<epoch>_<step>_breakpoint.ckpt`` when an exception ends the run. It lacks
             the state of a sharded optimizer, since the other ranks may not be there.
         crc_check, format: As for `save_checkpoint`.
+        use_ema: Save the EMA weights in place of the trained ones, and by default only the network.
     """
 
     def __init__(
@@ -51,6 +53,8 @@ class CheckpointConfig:
         crc_check: bool = False,
         remove_redundancy: bool = False,
         format: str = "ckpt",
+        *,
+        use_ema: bool = False,
     ) -> None:
         owner = "CheckpointConfig"
 
@@ -72,6 +76,7 @@ class CheckpointConfig:
         self.exception_save = _checks.flag(owner, "exception_save", exception_save)
         self.crc_check = _checks.flag(owner, "crc_check", crc_check)
         self.format = _checks.choice(owner, "format", format, ("ckpt", "safetensors"))
+        self.use_ema = _checks.flag(owner, "use_ema", use_ema)
 
 
 class ModelCheckpoint(Callback):
@@ -129,6 +134,7 @@ class ModelCheckpoint(Callback):
         params = run_context.original_args()
         if params.get("mode") == "eval":
             return
+        self._weights(params)  # Without an EMA it raises, and before any training.
         network = params.get("train_network")
         if isinstance(network, nn.Cell) and chains_in(network):
             suffix = f"_rank{_world.communicator().rank}"
@@ -170,7 +176,15 @@ class ModelCheckpoint(Callback):
         self._params = None
 
     def _network(self) -> Any:
-        return self._params.get("train_network") if self._config.saved_network is None else self._config.saved_network
+        if self._config.saved_network is not None:
+            return self._config.saved_network
+        step = self._params.get("train_network")
+        return getattr(step, "network", step) if self._config.use_ema else step
+
+    def _weights(self, params: Any) -> contextlib.AbstractContextManager[None]:
+        if self._config.use_ema:
+            return ema_weights("CheckpointConfig(use_ema=True)", params.train_network)
+        return contextlib.nullcontext()
 
     def _on_any_rank(self, due: bool) -> bool:
         """Sharded state takes every rank, whatever their clocks say. A rank that is alone fails at its first step."""
@@ -202,7 +216,8 @@ class ModelCheckpoint(Callback):
             counts = {"epoch_num": epoch, "step_num": params.cur_step_num}
             appended = {name: v + counts[name] if name in counts else v for name, v in config.append_dict.items()}
             self._directory.mkdir(parents=True, exist_ok=True)
-            save_checkpoint(network, str(path), append_dict=appended, crc_check=config.crc_check, format=config.format)
+            with self._weights(params):
+                save_checkpoint(network, path, append_dict=appended, crc_check=config.crc_check, format=config.format)
         else:
             _help_to_save(network)
         self._latest = params.latest_ckpt_file = str(path)

@@ -1,5 +1,6 @@
 """Callbacks that keep a run's figures in files. Only rank 0 writes, and the training figures are of its batches."""
 
+import copy
 import json
 import math
 import os
@@ -7,11 +8,17 @@ import time
 from pathlib import Path
 from typing import Any
 
-from cellnet import _checks
+from cellnet import _checks, nn
 from cellnet._io import training_log
+from cellnet.common import Tensor, _tracing
+from cellnet.common._tree import tensors_in
+from cellnet.nn._shared import recipe_of
 from cellnet.train._callback_protocol import Callback, RunContext
 from cellnet.train._losses import unread_loss
+from cellnet.train._rank_group import RankGroup
 from cellnet.train.callback._run_info import rank, say, scalars
+
+_OF_THE_RUN = ("lr", "grad_norm", "samples_per_second")
 
 
 class _Recorder(Callback):
@@ -26,6 +33,8 @@ class _Recorder(Callback):
         self._loss_sum, self._loss_count = 0.0, 0
         self._counts_before = [0, 0]
         self._counting_loss: Any = None
+        #: This process's samples since the last record, the seconds that they took, and when the last step ended.
+        self._samples, self._seconds, self._since = 0, 0.0, 0.0
 
     def state_dict(self) -> dict[str, Any]:
         now = self._counting_loss.counts() if self._counting_loss is not None else self._counts_before
@@ -51,9 +60,14 @@ class _Recorder(Callback):
         if self._writes:
             self._directory.mkdir(parents=True, exist_ok=True)
 
+    def on_train_epoch_begin(self, run_context: RunContext) -> None:
+        self._since = time.perf_counter()
+
     def on_train_step_end(self, run_context: RunContext) -> None:
         if self._writes:
-            params = run_context.original_args()
+            params, now = run_context.original_args(), time.perf_counter()
+            self._samples += next((len(data) for data in tensors_in(params.train_dataset_element) if data.ndim), 1)
+            self._seconds, self._since = self._seconds + now - self._since, now
             self._iteration += 1
             self._loss_sum += unread_loss(params)
             self._loss_count += 1
@@ -77,14 +91,37 @@ class _Recorder(Callback):
             self._counts_before = [hits, samples]
             if samples > before:
                 means["accuracy"] = (hits - hits_before) / (samples - before)
+        if (rate := _learning_rate(params.optimizer)) is not None:
+            means["lr"] = rate
+        recipe = recipe_of(params.train_network)
+        if recipe.clip_norm is not None and (norm := recipe.grad_norm.item()):  # It is 0 before the first update.
+            means["grad_norm"] = norm
+        if self._samples and self._seconds:
+            means["samples_per_second"] = self._samples * RankGroup.of_step(params.train_network).size / self._seconds
+        self._samples, self._seconds = 0, 0.0
         return means
+
+
+def _learning_rate(optimizer: Any) -> float | None:
+    """The first weight's rate in the next update, unless the program's own optimizer keeps it in another way."""
+    rate = getattr(optimizer, "learning_rate", None)
+    rate = rate[0] if isinstance(rate, tuple | nn.CellList) else rate
+    if isinstance(rate, nn.Cell):
+        # A schedule may count its calls, and this one must not count.
+        state = [(parameter, parameter.value()) for _, parameter in rate.parameters_and_names()]
+        with _tracing.scope():
+            rate = copy.copy(rate)(optimizer.global_step.value()) * 1
+        for parameter, value in state:
+            parameter.set_data(value)
+    return float(rate) if isinstance(rate, float) or (isinstance(rate, Tensor) and rate.size == 1) else None
 
 
 class LogReport(_Recorder):
     """Keeps the file ``<directory>/log``, a JSON array with a record for each epoch. `log` is that list.
 
-    A record has ``main/loss``, ``main/accuracy``, ``validation/main/<metric>``, ``epoch``, ``iteration`` and
-    ``elapsed_time``. A run with an ``initial_epoch`` keeps the file's records up to that epoch.
+    A record has ``main/loss``, ``main/accuracy``, ``validation/main/<metric>``, ``lr``, ``grad_norm``,
+    ``samples_per_second``, ``epoch``, ``iteration`` and ``elapsed_time``. A run with an ``initial_epoch`` keeps the
+    file's records up to that epoch.
 
     Args:
         steps: Also make a record every so many steps.
@@ -119,21 +156,23 @@ class LogReport(_Recorder):
             training_log.write(self._path, self.log)
 
     def _record(self, epoch: int, training: dict[str, float], validation: dict[str, float]) -> None:
-        figures = {f"main/{name}": value for name, value in training.items()}
+        figures = {f"main/{name}": value for name, value in training.items() if name not in _OF_THE_RUN}
         for name, value in validation.items():
             figures[f"validation/main/{'accuracy' if name.lower() in ('acc', 'accuracy') else name}"] = value
+        further = {name: training[name] for name in _OF_THE_RUN if name in training}
         # JSON has no NaN.
-        record: dict[str, Any] = {name: value if math.isfinite(value) else None for name, value in figures.items()}
+        record: dict[str, Any] = {name: v if math.isfinite(v) else None for name, v in (figures | further).items()}
         self.log.append(
             record | {"epoch": epoch, "iteration": self._iteration, "elapsed_time": time.monotonic() - self._start}
         )
         training_log.write(self._path, self.log)
         if self._verbose:
-            say("  ".join([f"epoch {epoch}", *(f"{name} {value:.4f}" for name, value in figures.items())]))
+            shown = [f"{name} {value:.4f}" for name, value in figures.items()]
+            say("  ".join([f"epoch {epoch}", *shown, *(f"{name} {value:.4g}" for name, value in further.items())]))
 
 
 class TensorBoard(_Recorder):
-    """Writes TensorBoard scalars in `directory`: ``train/loss``, ``train/accuracy`` and ``validation/<metric>``.
+    """Writes TensorBoard scalars in `directory`: `LogReport`'s, as ``train/<name>`` and ``validation/<metric>``.
 
     Args:
         steps: A training point is the mean of so many steps. With None there is one for each epoch.
