@@ -20,7 +20,7 @@ import safetensors.torch
 import torch
 
 from cellnet import _messages
-from cellnet._io import atomic_files
+from cellnet._io import atomic_files, safetensors_file
 from cellnet._io.stored_tensors import Damaged
 
 VERSION = 1
@@ -128,12 +128,12 @@ def read(folder: Path, manifest: Manifest) -> dict[int, State]:
     for rank in manifest["members"]:
         path = _file(folder, rank)
         try:
-            content = path.read_bytes()
+            with open(path, "rb") as file:
+                if hashlib.file_digest(file, "sha256").hexdigest() != manifest["files"][path.name]["sha256"]:
+                    raise Damaged(f"{path.name} does not match its checksum")
+                tensors, _ = safetensors_file.tensors_of(file, lambda name: True)
         except FileNotFoundError:
             raise Damaged(f"{path.name} is missing") from None
-        if hashlib.sha256(content).hexdigest() != manifest["files"][path.name]["sha256"]:
-            raise Damaged(f"{path.name} does not match its checksum")
-        tensors = safetensors.torch.load(content)
         tree = json.loads(tensors.pop(_TREE).numpy().tobytes())
         states[rank] = State(tree, (states[manifest["members"][0]].tensors if states else {}) | tensors)
     return states

@@ -1,6 +1,7 @@
 """What the checkpoint formats share."""
 
 import zlib
+from typing import BinaryIO
 
 import torch
 
@@ -20,6 +21,13 @@ def content(tensor: torch.Tensor) -> memoryview:
     """The bytes of a contiguous CPU tensor, with no copy."""
     # A tensor with one element or none counts as contiguous whatever its stride.
     return tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8).numpy().data
+
+
+def fill(memory: memoryview, file: BinaryIO, start: int) -> None:
+    """Read the bytes of `file` from `start` on straight into `memory`."""
+    file.seek(start)
+    if file.readinto(memory) != len(memory):  # type: ignore[attr-defined]
+        raise Damaged("it is cut off")
 
 
 def checksum(tensor: torch.Tensor) -> int:

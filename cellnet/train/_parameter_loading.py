@@ -51,7 +51,11 @@ for _name in ("asnumpy", "device", "dtype", "ndim", "shape", "size"):
 
 def loaded(data: torch.Tensor, name: str) -> Parameter:
     """What `load_checkpoint` returns for `data`. On a GPU, a whole file beside the network might not fit."""
-    return Parameter(data, name) if _config.device().type == "cpu" else _OnHost(data, name)
+    if _config.device().type != "cpu":
+        return _OnHost(data, name)
+    parameter = Parameter(data.new_empty(0), name)
+    parameter._storage = parameter._data = data  # Nothing else holds it, so it needs no copy.
+    return parameter
 
 
 def unmoved(value: Any) -> Any:

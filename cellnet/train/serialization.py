@@ -115,10 +115,7 @@ def load_checkpoint(
     if not os.path.isfile(path) and os.path.isfile(f"{path}.{format}"):
         path = f"{path}.{format}"
     stored = checkpoints.read(path, format, wanted, crc_check)
-    values: dict[str, Any] = {}
-    for name in list(stored):
-        value = stored.pop(name)  # So that no more than one is in memory twice.
-        values[name] = value if isinstance(value, str) else _parameter_loading.loaded(value, name)
+    values = {name: v if isinstance(v, str) else _parameter_loading.loaded(v, name) for name, v in stored.items()}
     if net is not None:
         _load_into(net, values, strict_load, path, must_match=True)
     return values

@@ -8,7 +8,7 @@ import pytest
 
 import cellnet
 from cellnet import nn
-from tests.ut.test_dataset_files import damaged, memory_cap
+from tests.damage import damaged, memory_cap
 
 FORMATS = ["ckpt", "safetensors"]
 

@@ -3,6 +3,7 @@ import pickle
 import stat
 import threading
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -326,3 +327,24 @@ def test_a_bad_argument_is_refused_before_anything_is_written(tmp_path, call, er
     with pytest.raises(error, match=words):
         call(tmp_path / "net.ckpt")
     assert os.listdir(tmp_path) == []
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/clear_refs"), reason="needs Linux to reset the peak of memory")
+def test_saving_takes_no_copy_of_the_values_and_loading_only_one(path):
+    def peak(action):
+        def status(key):
+            return 1024 * int(Path("/proc/self/status").read_text().split(f"{key}:")[1].split()[0])
+
+        Path("/proc/self/clear_refs").write_text("5")
+        before = status("VmRSS")
+        action()
+        return (status("VmHWM") - before) / table.nbytes
+
+    table = torch.ones(2**24)
+    assert peak(lambda: save_checkpoint({"table": table}, path, crc_check=True)) < 0.5
+    assert peak(lambda: load_checkpoint(path)) < 1.5
+
+
+def test_dims_may_be_packed_and_unknown_fields_are_skipped(tmp_path):
+    (tmp_path / "w.ckpt").write_bytes(record(b"\n\2\1\2" + b"\x28\7", b"Int8", b"\5\6"))
+    assert load_checkpoint(tmp_path / "w.ckpt")["w"].tolist() == [[5, 6]]
