@@ -12,7 +12,7 @@ from typing import Any, Self
 import torch
 
 from cellnet import _config, _torch_private
-from cellnet.common import Parameter, Tensor, _tracing, float32
+from cellnet.common import Parameter, Tensor, _tracing
 from cellnet.common._tree import Fields, arrays_to_tensors, map_leaves
 from cellnet.common._wrapping import wrap
 from cellnet.compiler._shared import Opaque
@@ -78,6 +78,9 @@ class TorchModule(Cell):
     Its other attributes and its own methods are reached through it, with tensors converted on the way in and out.
     """
 
+    #: Set by mixed precision's level O1. Inputs are not cast, and results come back as float32.
+    _cellnet_autocast: torch.dtype | None = None
+
     def __init__(self, module: torch.nn.Module) -> None:
         vars(self)["_module"] = module
         super().__init__()
@@ -133,10 +136,9 @@ class TorchModule(Cell):
                 for _, cell in self.cells_and_names()
                 if isinstance(cell, TorchModule)
             ]
-            if self._cellnet_dtype is not None and self._cellnet_dtype is not float32:
-                stack.enter_context(
-                    torch.autocast(_config.device().type, self._cellnet_dtype._torch, cache_enabled=False)
-                )
+            dtype = self._cellnet_autocast if self._cellnet_dtype is None else self._cellnet_dtype._torch
+            if dtype not in (None, torch.float32):
+                stack.enter_context(torch.autocast(_config.device().type, dtype, cache_enabled=False))
             if _tracing.state.tracing and any(isinstance(cell._module, torch.nn.RNNBase) for cell, _ in held):
                 stack.enter_context(_torch_private.plain_operators())
                 stack.enter_context(_recurrence.InPlaceOfTorchs())
@@ -147,7 +149,11 @@ class TorchModule(Cell):
             for name, value in replaced.items():  # As in ``self.buffer = self.buffer + 1``.
                 old = getattr(cell, name)
                 old.set_data(wrap(_unless_spoiled(value, old._storage) if _tracing.state.differentiating else value))
-        return _from_torch(result)
+        result = _from_torch(result)
+        return result if self._cellnet_autocast is None else map_leaves(self._widened, result)
+
+    def _widened(self, leaf: Any) -> Any:
+        return wrap(leaf._data.float()) if type(leaf) is Tensor and leaf._data.dtype is self._cellnet_autocast else leaf
 
     def _tensors(self) -> dict[str, torch.Tensor]:
         """What the module computes with now. While a gradient is taken, these are the tensors that it follows."""

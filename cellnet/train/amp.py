@@ -6,7 +6,7 @@ from typing import Any
 
 from cellnet import _checks, nn
 from cellnet.common import Type, bfloat16, float16, float32
-from cellnet.nn._shared import _BatchNorm, _cast_floats
+from cellnet.nn._shared import TorchModule, _BatchNorm, _cast_floats
 from cellnet.train.loss_scale_manager import DynamicLossScaleManager, LossScaleManager
 
 __all__ = ["auto_mixed_precision", "build_train_network", "custom_mixed_precision", "get_black_list", "get_white_list"]
@@ -31,8 +31,8 @@ def auto_mixed_precision(network: nn.Cell, amp_level: str = "O0", dtype: Type = 
     """Make `network` compute partly in `dtype`, and return it. Its Parameters and its outputs stay float32.
 
     Args:
-        amp_level: ``'O0'`` changes nothing; ``'O1'`` or ``'auto'`` converts the Cells of `get_white_list`; ``'O2'`` all
-            but those of `get_black_list`; ``'O3'`` all.
+        amp_level: ``'O0'`` changes nothing; ``'O1'`` or ``'auto'`` converts the Cells of `get_white_list`, and runs
+            torch modules under ``torch.autocast``; ``'O2'`` converts all but those of `get_black_list`; ``'O3'`` all.
         dtype: float16 or bfloat16.
     """
     _checks.choice("auto_mixed_precision", "amp_level", amp_level, _LEVELS)
@@ -135,6 +135,9 @@ def _convert(cell: nn.Cell, listed: tuple[type, ...], inside: Type, outside: Typ
     if isinstance(cell, listed) or issubclass(getattr(cell, "_cellnet_like", object), listed):
         _cast_outputs(cell.to_float(inside), outside)
     else:
+        # A torch module calls its own layers, so only torch's autocast can reach them.
+        if isinstance(cell, TorchModule) and outside is float32 and nn.Dense in listed and list(cell.get_parameters()):
+            cell._cellnet_autocast = inside._torch
         for child in cell.cells():
             _convert(child, listed, inside, outside)
 

@@ -5,6 +5,7 @@ import functools
 
 import numpy as np
 import pytest
+import torch
 
 import cellnet
 from cellnet import Parameter, Tensor, amp, bfloat16, compiler, float16, float32, nn
@@ -151,3 +152,16 @@ def build(**arguments):
 def test_a_bad_argument_is_named(action, error, message):
     with pytest.raises(error, match=message):
         action()
+
+
+@pytest.mark.parametrize("dtype", [cellnet.float16, cellnet.bfloat16])
+def test_level_o1_reaches_the_layers_of_a_torch_module(dtype, each_mode):
+    module = torch.nn.Sequential(torch.nn.LayerNorm(4), torch.nn.Linear(4, 4))
+    net, x = amp.auto_mixed_precision(nn.SequentialCell(module, nn.Tanh()), "O1", dtype), torch.randn(3, 4)
+    with torch.autocast("cpu", dtype._torch):
+        hidden = module(x)
+    assert not torch.equal(hidden.float(), module(x))
+    assert net(Tensor(x)).tolist() == hidden.float().tanh().tolist()
+    (expected,) = torch.autograd.grad(hidden.float().tanh().sum(), module[1].weight)
+    (gradient,) = cellnet.grad(lambda x: net(x).sum(), None, [net[0][1].weight])(Tensor(x))
+    assert gradient.tolist() == expected.tolist()
