@@ -3,13 +3,16 @@
     pip install transformers                  # or, in a checkout: pip install ".[fine-tune]"
     cellnet run -n 2 examples/fine_tune.py
 
-Each line of the file that ``--data`` names is a label, a tab and a text, and every fifth line is held out as the test
-set. Without it, the data is made-up reviews. The test set's adjectives are not in the training set, so only a model
-that knew them beforehand can score above chance.
+``--data`` names a table of labels and texts, with or without a header: a ``.csv`` file, or any other with tabs. The
+column with fewer different values has the labels, and every fifth row is held out as the test set.
+
+Without it, the data is made-up reviews. The test set's adjectives are not in the training set, so only a model that
+knew them beforehand can score above chance.
 """
 
 import argparse
 import itertools
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +22,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 import cellnet
 from cellnet import Tensor, nn
 from cellnet.communication import get_group_size, get_rank, init
-from cellnet.dataset import NumpySlicesDataset
+from cellnet.dataset import CSVDataset, NumpySlicesDataset
 from cellnet.train import Model, ProgressBar
 
 Rows = list[tuple[str, str]]
@@ -53,15 +56,26 @@ def made_up_reviews() -> tuple[Rows, Rows]:
 
 
 def read(path: Path) -> tuple[Rows, Rows]:
-    train: Rows = []
-    test: Rows = []
-    for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), 1):
-        label, tab, text = line.partition("\t")
-        if tab:
-            (train if number % 5 else test).append((label, text))
-        elif line.strip():
-            raise SystemExit(f"Line {number} of {path} has no tab. Write a label, a tab and a text.")
-    return train, test
+    separator = "," if path.suffix.lower() == ".csv" else "\t"
+    try:
+        table = CSVDataset(path, separator, column_names=["first", "second"], shuffle=False)
+    except ValueError as error:
+        raise SystemExit(f"--data needs two columns, separated by {separator!r}. {error}") from None
+    cells = [[cell.item().strip() for cell in row] for row in table.create_tuple_iterator(output_numpy=True)]
+    if len(cells) < 6:
+        raise SystemExit(f"{path} has only {len(cells)} rows.")
+    labels, texts = sorted(zip(*cells, strict=True), key=lambda column: len(set(column)))
+    counts, rows = Counter(labels), list(zip(labels, texts, strict=True))
+    if counts[labels[0]] == 1:  # A header, whatever its words are.
+        del counts[labels[0]], rows[0]
+    spellings = Counter(label.casefold() for label in counts)
+    for label, text in rows:
+        if not label or counts[label] == 1 or spellings[label.casefold()] > 1:
+            raise SystemExit(
+                f"{path}: the label {label!r} of {text!r:.60} is empty, has no other row or differs from another only "
+                f"in case. Correct or delete it. The labels are {dict(counts.most_common(10))}."
+            )
+    return [row for number, row in enumerate(rows, 1) if number % 5], rows[4::5]
 
 
 def main() -> None:
@@ -81,7 +95,10 @@ def main() -> None:
     cellnet.set_auto_parallel_context(parallel_mode="data_parallel", gradients_mean=True)
 
     train, test = read(args.data) if args.data else made_up_reviews()
-    classes = sorted({label for label, _ in train + test})
+    counts = Counter(label for label, _ in train + test)
+    classes = sorted(counts)
+    if get_rank() == 0:
+        print(f"{len(classes)} classes: {', '.join(f'{label} ({counts[label]})' for label in classes)}")
     tokenizer = AutoTokenizer.from_pretrained(args.model)
     pretrained = AutoModelForSequenceClassification.from_pretrained(args.model, id2label=dict(enumerate(classes)))
     pretrained.get_input_embeddings().requires_grad_(False)

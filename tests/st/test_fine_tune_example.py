@@ -1,4 +1,7 @@
 import re
+import runpy
+import sys
+from unittest import mock
 
 import pytest
 
@@ -22,6 +25,36 @@ def test_a_hugging_face_model_from_a_folder_learns_as_one_graph_on_two_ranks(tmp
     program = [jobs.ROOT / "examples" / "fine_tune.py", *options, "--epochs", "10", "--lr", "0.01"]
     outcome = jobs.run([*jobs.CELLNET, "run", "-n", "2", *program])
     assert outcome.status == 0, outcome.output
+    assert "2 classes: a (80), b (80)" in outcome.stdout
     assert "op by op" not in outcome.output
     assert float(re.search(r"([\d.]+) after", outcome.stdout)[1]) == 1
     assert (tmp_path / "out" / "model.safetensors").exists()
+
+
+ROWS = [("good", "fine, really"), ("bad", "poor"), ("good", "nice"), ("bad", "dull"), ("good", "great"), ("bad", "meh")]
+
+
+@pytest.fixture
+def read(monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", mock.Mock())
+    return runpy.run_path(str(jobs.ROOT / "examples" / "fine_tune.py"))["read"]
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "line"),
+    [
+        ("a.tsv", "", "{0}\t{1}\n"),
+        ("a.txt", "\ufeffSentiment\tReview\r\n", '"{0}"\t{1}\r\n\r\n'),
+        ("a.csv", "text,label\n", '"{1}",{0} \n'),
+    ],
+)
+def test_a_header_quotes_and_spaces_make_no_class(name, header, line, read, tmp_path):
+    (tmp_path / name).write_bytes((header + "".join(line.format(*row) for row in ROWS)).encode())
+    assert read(tmp_path / name) == (ROWS[:4] + ROWS[5:], [ROWS[4]])
+
+
+@pytest.mark.parametrize("extra", ["Good\tfine\nGood\tnice\n", "Total\t6\n", "\tno label\n"])
+def test_a_label_that_is_hardly_a_class_is_refused(extra, read, tmp_path):
+    (tmp_path / "a.tsv").write_text("".join(f"{label}\t{text}\n" for label, text in ROWS) + extra)
+    with pytest.raises(SystemExit, match="Correct or delete it"):
+        read(tmp_path / "a.tsv")
