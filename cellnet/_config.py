@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from cellnet import _checks
+from cellnet import _checks, _environment
 from cellnet._job import launchers
 
 GRAPH_MODE = 0
@@ -53,11 +53,14 @@ class ParallelSettings:
     enable_parallel_optimizer: bool = False
 
 
+_environment.check()
 settings = Settings()
 parallel = ParallelSettings()
 #: What `set_seed` was last given, and the stream that initializers draw from.
 seed: int | None = None
 weight_stream: np.random.Generator | None = None
+#: The seed that `set_seed` gave torch, if it made one for this rank.
+rank_seed: int | None = None
 
 
 class _Thread(threading.local):

@@ -1,12 +1,11 @@
 """Process-wide settings: the execution mode, the device and data parallelism."""
 
-import os
 from dataclasses import fields
 from typing import Any
 
 import torch
 
-from cellnet import _checks, _config, _messages
+from cellnet import _checks, _config, _environment, _messages
 from cellnet._compat import old_spellings
 from cellnet._config import GRAPH_MODE, PYNATIVE_MODE, ParallelMode
 from cellnet._job import launchers
@@ -190,8 +189,7 @@ def _refuse_move(to_gpu: bool, device_id: int) -> None:
 
 
 def _cpu_stands_in() -> bool:
-    override = (os.environ.get("CELLNET_DEVICE") or "gpu").lower()
-    if _checks.choice("The environment", "CELLNET_DEVICE", override, ("cpu", "gpu")) == "gpu":
+    if _environment.device() == "gpu":
         return False
     if not _config.settings.said_cpu_stands_in and launchers.discover().rank == 0:
         _messages.report("CELLNET_DEVICE=cpu is set, so this GPU program runs on the CPU.")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cellnet import _messages
 from cellnet._io.data_error import DataError
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ _EXTENSIONS = (
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
 #: A blank PNG at one bit a pixel has this many for each of its bytes. A larger image than `_SMALL` cannot have more.
 _PIXELS_A_BYTE, _SMALL = 8 * 1032, 1 << 22
+#: Fractions that all stay below this are hardly meant as 0 to 255.
+_DARKEST = 32
 
 
 class FileBytes(np.ndarray):
@@ -98,11 +101,34 @@ def decode(content: Any, keep_grey: bool = False) -> "Image":
             # The pixels are sound by now, and damaged metadata is no reason to lose them.
             with contextlib.suppress(Exception):
                 ImageOps.exif_transpose(image, in_place=True)
-            if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip at 255.
-                image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
-            mode = "L" if keep_grey and image.mode in ("1", "L", "LA") else "RGB"
-            return image if image.mode == mode else image.convert(mode)
+            is_deep = image.mode[0] in "IF"  # Pillow would clip these at 255.
+            mode = "L" if keep_grey and (is_deep or image.mode in ("1", "L", "LA")) else "RGB"
+            if not is_deep:
+                return image if image.mode == mode else image.convert(mode)
+            # Older versions of Pillow give a 16-bit PNG the mode of 32 bits.
+            pixels = np.asarray(image, np.uint16 if image.mode == "I" and image.format != "TIFF" else None)
     except UnidentifiedImageError:
         raise DataError(f"{name} is not an image in any of {', '.join(_FORMATS)}. Replace or remove it.") from None
     except Exception as error:  # Pillow's decoders raise errors of many types.
         raise DataError(f"{name} is cut off, damaged or too large ({error}). Replace or remove it.") from None
+    return Image.fromarray(_eight_bits(pixels, name)).convert(mode)
+
+
+def _eight_bits(pixels: np.ndarray, name: Path | str) -> np.ndarray:
+    """Grey pixels of 16 or 32 bits. They are never stretched to their own range, which differs from image to image."""
+    low, high = pixels.min(), pixels.max()
+    fix = "Save it with 8 bits, or read and scale it yourself in a GeneratorDataset."
+    if pixels.itemsize == 2:
+        if 0 < high < 256:
+            place = f"An image in {name.parent}" if isinstance(name, Path) else name
+            _messages.warn_once(f"{place} has 16 bits but no value above 255, so it decodes to black. {fix}")
+        return (pixels >> 8).astype(np.uint8)
+    is_float = pixels.dtype.kind == "f"
+    if is_float and 0 <= low <= high <= 1:
+        return np.rint(pixels * 255).astype(np.uint8)
+    if 0 <= low <= high <= 255 and (high >= _DARKEST or np.array_equal(pixels, np.rint(pixels))):
+        return np.rint(pixels).astype(np.uint8)
+    raise DataError(
+        f"{name} has {'floats' if is_float else 'integers'} from {low:g} to {high:g}, so it is not clear which value "
+        f"is white. Decoding takes 0 to 255{', or 0 to 1' * is_float}. {fix}"
+    )

@@ -2,12 +2,13 @@
 
 import argparse
 import importlib
-import math
+import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import cellnet
+from cellnet import _environment
 
 __all__ = ["main"]
 
@@ -24,12 +25,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     options.argv = arguments
     try:
+        _check_environment()
         return importlib.import_module(f"cellnet.cli._{options.command}").main(options)
     except CommandError as error:
         print(f"cellnet {options.command}: error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
+
+
+def _check_environment() -> None:
+    """Once and before any rank starts, since each of those would print a traceback."""
+    try:
+        _environment.check()
+        if os.environ.get("CELLNET_DISABLE_PASSES"):
+            importlib.import_module("cellnet.compiler._shared").enabled_passes()
+    except (TypeError, ValueError) as error:
+        raise CommandError(error) from None
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -101,8 +113,8 @@ def _at_least(minimum: int) -> Callable[[str], int]:
 
 def _rate(text: str) -> float:
     try:
-        if 0 < float(text) < math.inf:
+        if 1e-30 <= float(text) <= 1e30:  # The rates are float32.
             return float(text)
     except ValueError:
         pass
-    raise argparse.ArgumentTypeError(f"must be a number above 0, not {text}")
+    raise argparse.ArgumentTypeError(f"must be a number from 1e-30 to 1e30, such as 0.02, not {text}")

@@ -1,7 +1,8 @@
 """The data of ``cellnet train``. Loading it needs no torch, so a bad file is reported at once."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,12 @@ from cellnet.cli import CommandError
 
 #: The height and width of the images that the networks get.
 SIDE = 32
-_TEST_FOLDERS = ("test", "val", "valid", "validation")
+_SPLITS = {
+    "train": "train|training",
+    "test": "test|testing",
+    "val": "val|valid|validate|validation|dev|eval|evaluation",
+}
+_ENDINGS = "(s|set|data|dataset|images|imgs)?"
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,9 @@ class Split:
     labels: np.ndarray
     #: Whether a shift or a mirror image is known to keep the label.
     augmented: bool = False
+    #: Of folders of images: the name of each label, and the folder that has them.
+    classes: Sequence[str] = ()
+    folder: Path | None = None
 
     @property
     def channels(self) -> int:
@@ -48,6 +57,15 @@ def load(folder: Path | None, out: Path | None = None) -> tuple[Split, Split]:
         raise CommandError(error) from None
 
 
+def describe(train: Split, test: Split) -> str:
+    """The classes with their numbers of training images, and where the test set is from."""
+    counts = np.bincount(train.labels, minlength=len(train.classes)).tolist()
+    names: Sequence[object] = train.classes or range(len(counts))
+    listed = ", ".join(f"{name} ({count})" for name, count in zip(names, counts, strict=True))
+    sources = f" in {train.folder}" * bool(train.folder), f" in {test.folder}" * bool(test.folder)
+    return f"{len(counts)} classes{sources[0]}: {listed}. The test set has {len(test)} images{sources[1]}."
+
+
 def _digits() -> tuple[Split, Split]:
     from sklearn.datasets import load_digits
 
@@ -57,7 +75,8 @@ def _digits() -> tuple[Split, Split]:
 
 def _hold_out(split: Split) -> tuple[Split, Split]:
     held = np.arange(len(split)) % 5 == 0
-    return Split(split.images[~held], split.labels[~held]), Split(split.images[held], split.labels[held])
+    train = replace(split, images=split.images[~held], labels=split.labels[~held])
+    return train, Split(split.images[held], split.labels[held])
 
 
 def _mnist(folder: Path) -> tuple[Split, Split]:
@@ -86,34 +105,74 @@ def _image_folder(folder: Path, out: Path | None) -> tuple[Split, Split]:
             name: files for name, files in found if files and not (out and (place / name).resolve() == out.resolve())
         }
 
-    parts = {name.lower(): folder / name for name in classes_in(folder)}
-    if not parts:
+    found = classes_in(folder)
+    if not found:
         raise DataError(
             f"{folder / 'train-images-idx3-ubyte'} is missing, and that folder has neither CIFAR-10's .bin files nor "
             "folders of images. Name one that holds one of these."
         )
-    train_folder = parts.get("train", folder)
-    # "train" may be a class, next to "car" and "ship".
-    if train_folder != folder and not classes_in(train_folder) and parts.keys().isdisjoint(_TEST_FOLDERS):
-        train_folder, parts = folder, {}
-    train = classes_in(train_folder)
+    # Each folder's own subfolders, if it has images in them.
+    inner = {
+        name: {file.parts[len(folder.parts) + 1] for file in files if file.parent != folder / name}
+        for name, files in found.items()
+    }
+    train_folder, test_folder = _splits(folder, inner)
+    train = found if train_folder == folder else classes_in(train_folder)
     if len(train) < 2:
         raise DataError(
             f"{train_folder} has {len(train)} folder(s) of images. It needs one for each of 2 or more classes."
         )
-    # A test folder without classes holds images without labels.
-    tests = (parts[name] for name in _TEST_FOLDERS if "train" in parts and name in parts and classes_in(parts[name]))
-    if (test_folder := next(tests, None)) is None:
-        return _hold_out(_decoded(train, list(train)))
+    if test_folder is None:
+        return _hold_out(_decoded(train_folder, train, list(train)))
     test = classes_in(test_folder)
     for name in sorted(test.keys() - train.keys()):
         raise DataError(f"{test_folder / name} is a class that {train_folder} lacks. Rename or remove it.")
-    return _decoded(train, list(train)), _decoded(test, list(train))
+    return _decoded(train_folder, train, list(train)), _decoded(test_folder, test, list(train))
 
 
-def _decoded(classes: dict[str, list[Path]], names: Sequence[str]) -> Split:
+def _splits(folder: Path, inner: dict[str, set[str]]) -> tuple[Path, Path | None]:
+    """The folders with the training and the test classes. `inner` has the subfolders of each folder in `folder`."""
+    roles = {name: _role(name) for name in inner}
+    trains = [name for name in inner if roles[name] == "train"]
+    # A test folder without classes holds images without labels.
+    tests = [name for role in ("test", "val") for name in inner if roles[name] == role and inner[name]]
+    # "train" or "test_tube" may be a class, next to "car" and "ship".
+    is_split = all(roles.values()) or sum(bool(roles[name] and inner[name]) for name in inner) > 1
+    plain = [name for name in trains if name.lower() in ("train", "training")]
+    is_split |= any(inner[name] for name in plain) or bool(plain and any(map(_is_plain_test, inner)))
+    is_split |= any(inner[name] for name in trains) and any(role in ("test", "val") for role in roles.values())
+    layout = "Put the training set's class folders under train, and those of a test set under test."
+    if is_split:
+        if len(trains := plain or trains) != 1:
+            raise DataError(f"{folder} has the splits {_some(inner)}, but not exactly one for training. {layout}")
+        return folder / trains[0], folder / tests[0] if tests else None
+    first, *others = inner.values()
+    if others and len(first) > 1 and all(other == first for other in others) and not all(map(_role, first)):
+        raise DataError(
+            f"{folder} has {_some(inner)}, each with the folders {_some(first)}, so it is not clear which are the "
+            f"classes. {layout} Or move each class's images straight into its folder."
+        )
+    return folder, None
+
+
+def _role(name: str) -> str | None:
+    """The split that a name such as ``Training``, ``seg_test`` or ``ValSet`` stands for."""
+    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    roles = (role for role, names in _SPLITS.items() for word in words if re.fullmatch(f"({names}){_ENDINGS}", word))
+    return next(roles, None)
+
+
+def _is_plain_test(name: str) -> bool:
+    return re.fullmatch(f"{_SPLITS['test']}|{_SPLITS['val']}", name.lower()) is not None
+
+
+def _some(names: Collection[str]) -> str:
+    return ", ".join(sorted(names)[:5]) + ", ..." * (len(names) > 5)
+
+
+def _decoded(folder: Path, classes: dict[str, list[Path]], names: Sequence[str]) -> Split:
     def read(path: Path) -> np.ndarray:
         return np.asarray(image_files.decode(image_files.read_file(path)).resize((SIDE, SIDE), reducing_gap=3.0))
 
     labels = np.repeat([names.index(name) for name in classes], list(map(len, classes.values())))
-    return Split(np.stack([read(path) for files in classes.values() for path in files]), labels)
+    return Split(np.stack([read(path) for files in classes.values() for path in files]), labels, False, names, folder)

@@ -12,10 +12,10 @@ import torch
 import torch.nn.functional as F
 
 import cellnet
-from cellnet import communication, dataset, models, nn
+from cellnet import _environment, communication, dataset, models, nn
 from cellnet._job.launchers import Placement
 from cellnet.cli import CommandError, _train_report
-from cellnet.cli._images import SIDE, Split
+from cellnet.cli._images import SIDE, Split, describe
 from cellnet.communication import _world
 from cellnet.dataset import vision
 from cellnet.train import Callback, Model, ProgressBar, RunContext, Snapshot, TerminateOnNaN, save_checkpoint
@@ -37,7 +37,7 @@ def run(options: argparse.Namespace, placement: Placement, train: Split, test: S
         print(
             f"Training {net.cls_name} on {len(train)} images for {epochs} epoch(s): {placement.size} rank(s) on the "
             f"{cellnet.get_context('device_target')}, {options.batch_size} images a rank and step. "
-            "The first step compiles.",
+            f"The first step compiles.\n{describe(train, test)}",
             flush=True,
         )
 
@@ -75,7 +75,7 @@ def _join(device: str | None, placement: Placement) -> None:
     if device is None:
         # With --gpus-per-task, Slurm shows each rank its own GPU alone.
         needed = 1 if "SLURM_GPUS_PER_TASK" in os.environ else placement.local_size
-        has_gpus = torch.cuda.device_count() >= needed and os.environ.get("CELLNET_DEVICE") != "cpu"
+        has_gpus = torch.cuda.device_count() >= needed and _environment.device() != "cpu"
         device = "gpu" if has_gpus else "cpu"
     try:
         cellnet.set_context(mode=cellnet.GRAPH_MODE, device_target=device.upper())

@@ -1,5 +1,6 @@
 """All that other packages use of the compiler, apart from its public names."""
 
+from cellnet.compiler._backends.pipeline import enabled as enabled_passes
 from cellnet.compiler._explain import Report, recording
 from cellnet.compiler._guards.read_set import Fixed, Opaque
 from cellnet.compiler._jit import CACHES, Caches, GraphCache, Jitted, cache_for, reserve, variants
@@ -16,7 +17,7 @@ from cellnet.compiler._trace.tracer import Graph
 
 __all__ = [
     "CACHES", "INSTALL_COMPILER", "Caches", "Fixed", "Graph", "GraphCache", "Jitted", "NoGraph", "Opaque", "Origin",
-    "Recorder", "Report", "Stage", "TwoPassCache", "cache_for", "compiler_works", "cpp_compiler", "first_line",
-    "locate", "origin", "origin_of_class", "recording", "reserve", "runs_a_cell", "sources", "timing", "traced",
-    "variants",
+    "Recorder", "Report", "Stage", "TwoPassCache", "cache_for", "compiler_works", "cpp_compiler", "enabled_passes",
+    "first_line", "locate", "origin", "origin_of_class", "recording", "reserve", "runs_a_cell", "sources", "timing",
+    "traced", "variants",
 ]  # fmt: skip

@@ -154,3 +154,24 @@ def test_damaged_image_is_read_or_refused_by_name(tmp_path, kind):
     write(path := tmp_path / "a" / f"1.{kind}", encoded(Image.fromarray(PIXELS), kind))
     data = ds.ImageFolderDataset(tmp_path).map(vision.Decode())
     assert_read_or_refused_by_name(path, lambda: rows(data), 200)
+
+
+RAMP = np.arange(256).reshape(16, 16)
+
+
+def decoded_tiff(pixels):
+    return vision.Decode()(np.frombuffer(encoded(Image.fromarray(pixels), "tiff"), np.uint8))
+
+
+@pytest.mark.parametrize("pixels", [np.float32(RAMP / 255), np.float32(RAMP), np.int32(RAMP), np.uint16(RAMP * 257)])
+def test_tiffs_of_16_and_32_bits_decode_to_their_greys(pixels):
+    np.testing.assert_array_equal(decoded_tiff(pixels), np.dstack([RAMP] * 3))
+
+
+def test_tiffs_whose_white_is_not_clear_never_decode_silently(monkeypatch):
+    for pixels in np.float32(RAMP / 200), np.float32(RAMP - 9), np.float32(RAMP * np.nan), np.int32(RAMP * 4):
+        with pytest.raises(ValueError, match="not clear which value is white"):
+            decoded_tiff(pixels)
+    monkeypatch.setattr("cellnet._messages._warned", set())
+    with pytest.warns(UserWarning, match="decodes to black"):
+        decoded_tiff(np.uint16(RAMP))

@@ -153,3 +153,49 @@ def test_bad_cifar_files_and_image_folders_get_one_line_that_names_the_place(wri
     assert cli.main(["train", "--data", str(tmp_path), "--out", str(tmp_path / "out")]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert name.removesuffix("/blue") in line
+
+
+@pytest.mark.parametrize(
+    "names", ["Training Testing", "seg_train seg_test seg_pred", "TrainSet ValSet", "train_images Test valid", "TRAIN"]
+)
+def test_splits_are_found_under_their_usual_names(names, tmp_path):
+    for count, name in enumerate(names.split()):
+        write_images(tmp_path / name, 5 - count)
+    train, test = _images.load(tmp_path)
+    first, *others = (tmp_path / name for name in names.split())
+    counts = f"(5), red (5). The test set has 8 images in {others[0]}" if others else "(4), red (4). The test set has 2"
+    assert _images.describe(train, test).startswith(f"2 classes in {first}: blue {counts}")
+
+
+@pytest.mark.parametrize("names", ["test val", "train_a train_b test", "Entrenamiento Prueba"])
+def test_splits_that_are_not_clear_are_refused(names, tmp_path):
+    for name in names.split():
+        write_images(tmp_path / name, 1)
+    with pytest.raises(cli.CommandError, match="class folders under train"):
+        _images.load(tmp_path)
+
+
+def test_a_class_may_have_a_splits_name(tmp_path):
+    for name in "car", "test_tube", "train":
+        write_images(tmp_path, classes=["red"])
+        (tmp_path / "red").rename(tmp_path / name)
+    assert _images.load(tmp_path)[0].classes == ["car", "test_tube", "train"]
+
+
+NAMES = ["COMPILE", "CUDA_GRAPH", "CACHE_MIB", "MAX_TRACES", "VERIFY", "DEVICE", "TIMEOUT", "DISABLE_PASSES"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_bad_environment_variable_gets_one_line_before_anything_starts(name, monkeypatch, capsys):
+    monkeypatch.setenv(f"CELLNET_{name}", "yes")
+    assert cli.main(["run", "-n", "2", "missing.py"]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert f"CELLNET_{name} must be" in line
+    assert "'yes'" in line
+
+
+@pytest.mark.parametrize("rate", ["0", "nan", "1e39", "1e-50", "0,01"])
+def test_a_rate_that_float32_cannot_train_with_is_refused(rate, capsys):
+    with pytest.raises(SystemExit):
+        cli.main(["train", "--lr", rate])
+    assert "--lr: must be a number" in capsys.readouterr().err
