@@ -28,7 +28,11 @@ class Fields(dict[Any, Any]):
         return tuple(self.values())
 
 
-DICTS = frozenset({dict, OrderedDict, Fields})
+class Keywords(dict[str, Any]):
+    """A network's keyword arguments, on their way through Cells that pass on positional ones alone."""
+
+
+DICTS = frozenset({dict, OrderedDict, Fields, Keywords})
 
 
 class Tagged(Tensor):

@@ -22,7 +22,8 @@ def set_seed(seed: int) -> None:
     np.random.seed(seed % 2**32)
     rank = launchers.discover().rank
     # Hashed, since with ``seed + rank`` runs with neighbouring seeds would share masks.
-    torch.manual_seed(int(np.random.SeedSequence([seed, rank]).generate_state(1)[0]) if rank else seed % 2**64)
+    _config.rank_seed = int(np.random.SeedSequence([seed, rank]).generate_state(1)[0]) if rank else None
+    torch.manual_seed(seed % 2**64 if _config.rank_seed is None else _config.rank_seed)
 
 
 def get_seed() -> int | None:

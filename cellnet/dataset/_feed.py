@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -10,27 +9,33 @@ import numpy as np
 import torch
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, IterableDataset, Subset
 
-from cellnet import _config
 from cellnet._job import launchers
-from cellnet.common._wrapping import to_device, wrap
 from cellnet.common.tensor import Tensor
 from cellnet.dataset import _loading, _random, _source_stages, config
+from cellnet.dataset._columns import Step, step_of
 from cellnet.dataset._dataset import Dataset
 
-Step = tuple[Tensor, ...]
+Batches = Callable[[], Iterable[list[Any]]]
 #: A batch's indices, with the epoch's key and the place of its first sample.
 _Job = tuple[list[Any], tuple[int, int]]
+_BATCHES_AHEAD = 256
 
 
 class Feed:
     """The data of each step, as Tensors on the context's device."""
 
-    #: The steps in an epoch, if that is known without reading one.
+    #: The steps in an epoch when the feed was made, if that is known without reading one.
     steps: int | None
     #: Whether the other ranks have the rest of the data.
     sharded: bool
     #: With an epoch's number it decides order and augmentation. A job that resumes assigns the one that it had.
     seed: int
+    #: Likewise, for the draws in which the ranks agree.
+    shared = _random.Shared()
+
+    def length(self, number: int) -> int | None:
+        """The steps in this epoch, which is about to begin."""
+        raise NotImplementedError
 
     def epoch(self, number: int, start: int = 0) -> Iterator[Step]:
         """The steps of an epoch from `start` on, both counted from 0. The same arguments give the same steps."""
@@ -48,7 +53,8 @@ def feed(source: Any) -> Feed:
     if isinstance(source, DataLoader):
         as_it_is = isinstance(source.dataset, IterableDataset) or type(source).__iter__ is not DataLoader.__iter__
         return _Iterable(source) if as_it_is else _Loader(source)
-    if not isinstance(source, str | bytes | Mapping | np.ndarray | Tensor | torch.Tensor):
+    is_arrays = isinstance(source, Mapping | np.ndarray | Tensor | torch.Tensor) or _source_stages.is_frame(source)
+    if not (is_arrays or isinstance(source, str | bytes)):
         own_order = (
             isinstance(source, Iterable) and not isinstance(source, Sequence) and not hasattr(source, "_padding")
         )
@@ -67,8 +73,12 @@ class _Pipeline(Feed):
         self._stage = stage = dataset._stage
         self.steps, self.sharded, self.seed = stage.size(), stage.facts.sharded, stage.epoch(0).seed
 
+    def length(self, number: int) -> int | None:
+        return self._stage.size()
+
     def epoch(self, number: int, start: int = 0) -> Iterator[Step]:
-        return _loading.tensors(self._stage, replace(self._stage.epoch(number), seed=self.seed), start)
+        epoch = replace(self._stage.epoch(number), seed=self.seed, shared=self.shared)
+        return _loading.tensors(self._stage, epoch, start)
 
     def once(self) -> Iterator[Step]:
         if self._stage.facts.endless:
@@ -86,6 +96,13 @@ class _Foreign(Feed):
             self.steps = len(source)
         except TypeError:
             self.steps = None
+
+    def length(self, number: int) -> int | None:
+        _set_epoch(self._source, number)
+        return None if self.steps is None else len(self._source)
+
+    def _generators(self, number: int) -> _random.OwnGlobals:
+        return _random.OwnGlobals(self._key(number), self.shared, lambda seed: _random.key_of(seed, number, 0))
 
     def _key(self, number: int) -> int:
         return _random.key_of(self.seed, number, launchers.discover().rank)
@@ -107,9 +124,9 @@ class _Sequence(_Foreign):
     def _items(self, indices: range, key: int) -> Iterator[Step]:
         for index in indices:
             if self._calls is None:
-                yield _step(self._source[index])
+                yield step_of(self._source[index])
             else:
-                yield _step(*self._calls(self._source.__getitem__, [index], _random.derive(key, [index]).tolist()))
+                yield step_of(*self._calls(self._source.__getitem__, [index], _random.derive(key, [index]).tolist()))
 
 
 class _Iterable(_Foreign):
@@ -122,13 +139,13 @@ class _Iterable(_Foreign):
 
     def epoch(self, number: int, start: int = 0) -> Iterator[Step]:
         _set_epoch(self._source, number)
-        generators, items = _random.OwnGlobals(self._key(number)), itertools.islice(self._items, start, None)
+        generators, items = self._generators(number), itertools.islice(self._items, start, None)
         while True:
             with generators.active():
                 found = list(itertools.islice(items, 1))
             if not found:
                 return
-            yield _step(*found)
+            yield step_of(*found)
 
     def once(self) -> Iterator[Step]:
         if self.sharded:
@@ -163,21 +180,24 @@ class _Loader(_Foreign):
     def once(self) -> Iterator[Step]:
         return self._fetch(0, 0, self._batches_once if self.sharded else self._batches)
 
-    def _fetch(self, number: int, start: int, list_batches: Callable[[], list[list[Any]]]) -> Iterator[Step]:
+    def _fetch(self, number: int, start: int, listed: Batches) -> Iterator[Step]:
         key = self._key(number)
         _set_epoch(self._source, number)
-        with _random.OwnGlobals(key).active(), _generator_at(self._source, number):
-            batches = list_batches()
-        # A sample's key is that of its place in the epoch, since an index may be of any type, or come twice.
-        firsts = itertools.accumulate(map(len, batches), initial=0)
-        jobs = [(batch, (key, first)) for batch, first in zip(batches, firsts, strict=False)]
-        self._jobs.current = jobs[start:]
-        self._loader.generator.manual_seed(key)
-        yield from map(_step, self._loader)
 
-    def _batches(self) -> list[list[Any]]:
+        def jobs() -> Iterator[_Job]:
+            # A sample's key is that of its place in the epoch, since an index may be of any type, or come twice.
+            first = 0
+            for batch in _drawn(self._source, number, self._generators(number), listed):
+                yield batch, (key, first)
+                first += len(batch)
+
+        self._jobs.current = itertools.islice(jobs(), start, None)
+        self._loader.generator.manual_seed(key)
+        yield from map(step_of, self._loader)
+
+    def _batches(self) -> Iterable[list[Any]]:
         source = self._source
-        return [[index] for index in source.sampler] if source.batch_sampler is None else list(source.batch_sampler)
+        return ([index] for index in source.sampler) if source.batch_sampler is None else source.batch_sampler
 
     def _batches_once(self) -> list[list[Any]]:
         source, sampler, batcher = self._source, self._sampler, self._source.batch_sampler
@@ -197,9 +217,9 @@ class _Loader(_Foreign):
 
 
 class _Jobs:
-    """A sampler whose list can be replaced, so that one loader, with its workers, serves every epoch."""
+    """A sampler whose jobs can be replaced, so that one loader, with its workers, serves every epoch."""
 
-    current: Sequence[_Job] = ()
+    current: Iterable[_Job] = ()
 
     def __iter__(self) -> Iterator[_Job]:
         return iter(self.current)
@@ -250,27 +270,25 @@ def _set_epoch(loader: Any, number: int) -> None:
             sampler.set_epoch(number)
 
 
-@contextmanager
-def _generator_at(loader: DataLoader[Any], number: int) -> Iterator[None]:
-    """In this block a sampler's own generator is where its seed and the epoch put it, whatever it gave before."""
-    generators = (getattr(sampler, "generator", None) for sampler in _samplers(loader))
-    generator = next((found for found in generators if isinstance(found, torch.Generator)), torch.Generator())
-    state = generator.get_state()
-    generator.manual_seed(_random.key_of(generator.initial_seed(), number))
-    try:
-        yield
-    finally:
-        generator.set_state(state)
+def _drawn(loader: DataLoader[Any], number: int, generators: _random.OwnGlobals, listed: Batches) -> Iterator[Any]:
+    """The batches' indices. A sampler's own generator is where its seed and the epoch put it, whatever it gave before.
 
-
-def _step(item: Any) -> Step:
-    values = item.values() if isinstance(item, Mapping) else item if isinstance(item, tuple | list) else (item,)
-    return tuple(map(_tensor, values))
-
-
-def _tensor(value: Any) -> Tensor:
-    if isinstance(value, torch.Tensor):
-        return wrap(to_device(value, _config.device()))
-    if isinstance(value, Tensor):  # A loader's worker makes it on the CPU.
-        return _tensor(value._data) if value._data.is_cpu and _config.device().type == "cuda" else value
-    return Tensor(value)
+    They are drawn a few hundred ahead, since to swap the generators takes time, and a sampler may never end.
+    """
+    found = (getattr(sampler, "generator", None) for sampler in _samplers(loader))
+    own = next((generator for generator in found if isinstance(generator, torch.Generator)), torch.Generator())
+    state = torch.Generator(own.device).manual_seed(_random.key_of(own.initial_seed(), number)).get_state()
+    batches = None
+    while True:
+        outer = own.get_state()
+        own.set_state(state)
+        try:
+            with generators.active():
+                batches = iter(listed()) if batches is None else batches
+                some = list(itertools.islice(batches, _BATCHES_AHEAD))
+            state = own.get_state()
+        finally:
+            own.set_state(outer)
+        yield from some
+        if len(some) < _BATCHES_AHEAD:
+            return

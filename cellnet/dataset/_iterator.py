@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Self
 
 from cellnet import _checks
-from cellnet.dataset import _loading
+from cellnet.dataset import _loading, _random
 from cellnet.dataset._pipeline_stages import Stage
 
 
@@ -32,7 +33,8 @@ class _Iterator:
                 raise RuntimeError(
                     f"This iterator has given its {self._epochs} epoch(s). Make a new one, or pass num_epochs=-1."
                 )
-            self._rows = self._load(self._stage, self._stage.epoch(facts.origin.passes))
+            shared = _random.Shared.by_seeding() if facts.origin.shares_draws else None
+            self._rows = self._load(self._stage, replace(self._stage.epoch(facts.origin.passes), shared=shared))
             self._begun += 1
             facts.origin.passes += 1
             _Iterator.random_passes += bool(facts.shuffled or facts.draws or facts.shuffles > 1)

@@ -91,10 +91,17 @@ class _PickedByUser(_Picked):
         if epoch.number not in self._recent:
             missed = max(0, before - self._passes) if untouched else 0
             for number in range(epoch.number - missed, epoch.number + 1):
-                key = _random.key_of(epoch.seed, number, 0, self.facts.shuffles)
-                self._recent = dict([*self._recent.items(), (number, self._run(self._source, key))][-_KEPT_PASSES:])
+                indices = self._run(self._source, self._generators(epoch, number))
+                self._recent = dict([*self._recent.items(), (number, indices)][-_KEPT_PASSES:])
             self._passes, self._state = before + 1, self._counters()
         return self._recent[epoch.number]
+
+    def _generators(self, epoch: Epoch, number: int) -> _random.OwnGlobals:
+        def key_for(seed: int) -> int:
+            return _random.key_of(seed, number, 0, self.facts.shuffles)
+
+        # The key has no rank in it, so with a seed for datasets the ranks agree already.
+        return _random.OwnGlobals(key_for(epoch.seed), epoch.shared if config._chosen_seed() is None else None, key_for)
 
     def _trial(self) -> np.ndarray:
         """A pass that leaves the sampler's counters, generators and lists as they are."""
@@ -105,17 +112,17 @@ class _PickedByUser(_Picked):
                 vars(twin)[name] = copy.deepcopy(value)
             elif isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim == 1):
                 vars(twin)[name] = copy.copy(value)
-        return self._run(twin, _random.key_of(config.get_seed()))
+        return self._run(twin, _random.OwnGlobals(_random.key_of(config.get_seed())))
 
     def _counters(self) -> dict[str, Any]:
         values = getattr(self._source, "__dict__", {})
         return {name: value for name, value in values.items() if isinstance(value, numbers.Real)}
 
-    def _run(self, source: Any, key: int) -> np.ndarray:
+    def _run(self, source: Any, generators: _random.OwnGlobals) -> np.ndarray:
         is_subclass = isinstance(source, samplers.Sampler)
         limit = self._sampler._limit or (source.num_samples if is_subclass else None)
         most = max(_ENDLESS, 100 * self._total)
-        with _random.OwnGlobals(key).active():
+        with generators.active():
             items = list(itertools.islice(source, limit or most))
             if is_subclass:
                 source.reset()

@@ -37,6 +37,8 @@ class Epoch:
     salt: tuple[int, ...] = ()
     #: The epoch as the user's loop counts it. Under a repeat, `number` counts its rounds.
     of_loop: int = 0
+    #: The draws of a program's stream or sampler in which the ranks agree.
+    shared: _random.Shared | None = None
 
     def order_key(self, depth: int) -> int | None:
         """The key for a shuffle that has `depth` others before it."""
@@ -55,6 +57,8 @@ class Origin:
     #: How many passes hand-written loops have begun.
     passes: int = 0
     entropy: int = field(default_factory=_random.fresh_seed)
+    #: False once it has resumed from a snapshot whose ranks all had draws of their own.
+    shares_draws: bool = True
 
 
 @dataclass(frozen=True)

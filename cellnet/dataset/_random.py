@@ -14,6 +14,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from cellnet._job import launchers
+
 T = TypeVar("T")
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -146,13 +148,48 @@ class SeededCalls:
         return bool(new)
 
 
-class OwnGlobals:
-    """States of the global generators that hold only inside `active` blocks, and go on from one block to the next."""
+def seedings() -> list[int]:
+    """For each global generator, a number that is equal on the ranks that have seeded it alike."""
+    import torch
 
-    def __init__(self, key: int) -> None:
+    # Dropout moves torch's state by amounts that depend on a rank's data.
+    states = (repr(generator.plain(generator.get())).encode() for generator in _globals()[:2])
+    return [*map(zlib.crc32, states), torch.initial_seed()]
+
+
+class Shared:
+    """For each global generator, the seed of the draws in which ranks may agree, or None to leave each its own.
+
+    These are a stream's or a sampler's draws, since a program may shuffle with them and then take every Nth sample.
+    """
+
+    def __init__(self, seeds: Sequence[int | None] = (None, None, None)) -> None:
+        self.seeds = list(seeds)
+        #: Whether the data has drawn from one that has a seed here.
+        self.used = False
+
+    @classmethod
+    def by_seeding(cls) -> "Shared":
+        """For a rank that cannot ask the others. Its seeds equal theirs where its generators do."""
+        if launchers.discover().size == 1:
+            return cls()
+        from cellnet import _config
+
+        *others, of_torch = seedings()
+        return cls([*others, None if of_torch == _config.rank_seed else of_torch])
+
+
+class OwnGlobals:
+    """States of the global generators that hold only inside `active` blocks, and go on from one block to the next.
+
+    They come from `key`, or for a generator that is `shared` from ``key_for(its seed)``.
+    """
+
+    def __init__(self, key: int, shared: Shared | None = None, key_for: Callable[[int], int] = key_of) -> None:
+        self._shared, self._is_first = shared or Shared(), True
         with _globals_kept():
-            for generator in _globals():
-                generator.seed(key)
+            for generator, seed in zip(_globals(), self._shared.seeds, strict=True):
+                generator.seed(key if seed is None else key_for(seed))
             self._states = [generator.get() for generator in _globals()]
 
     @contextmanager
@@ -161,4 +198,7 @@ class OwnGlobals:
             for generator, state in zip(_globals(), self._states, strict=True):
                 generator.set(state)
             yield
-            self._states = [generator.get() for generator in _globals()]
+            if self._is_first:
+                each = zip(_globals(), self._states, self._shared.seeds, strict=True)
+                self._shared.used |= any(seed is not None and g.moved_from(state) for g, state, seed in each)
+            self._states, self._is_first = [generator.get() for generator in _globals()], False

@@ -89,7 +89,7 @@ class Run(Stage):
 
     def __init__(self, child: Stage, shard: int, shards: int) -> None:
         super().__init__(child, sharded=True)
-        self._count = -(-child.length() // shards)
+        self._shard, self._shards, self._count = shard, shards, -(-child.length() // shards)
         self._first = shard * self._count
 
     def size(self, once: bool = False) -> int:

@@ -1,6 +1,7 @@
 """The first stages of pipelines, which hold samples in their stored order."""
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -114,7 +115,8 @@ class Stream(_Python):
 
     def open(self, epoch: Epoch) -> Reader:
         key = epoch.sample_key(launchers.discover().rank)
-        generators, take = _random.OwnGlobals(key), _rows.in_turn(map(self._record, self._items))
+        generators = _random.OwnGlobals(key, epoch.shared, lambda seed: replace(epoch, seed=seed).sample_key())
+        take = _rows.in_turn(map(self._record, self._items))
 
         def read(positions: np.ndarray) -> Rows:
             with generators.active():
@@ -159,3 +161,8 @@ def is_indexed(source: Any) -> bool:
     # torch's IterableDataset inherits a __getitem__ that raises.
     sized = hasattr(source, "__getitem__") and hasattr(source, "__len__")
     return sized and not isinstance(source, torch.utils.data.IterableDataset)
+
+
+def is_frame(data: Any) -> bool:
+    """Whether `data` is a DataFrame, as pandas and Polars have them."""
+    return hasattr(data, "columns") and len(getattr(data, "shape", ())) == 2

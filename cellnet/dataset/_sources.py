@@ -195,8 +195,9 @@ class NumpySlicesDataset(Source):
     """Arrays in memory, whose first axis counts the samples.
 
     Args:
-        data: An array or a list for one column, or a tuple or a dict of them for several.
-        column_names: By default a dict's keys, or ``column_0``, ``column_1`` and so on.
+        data: An array or a list for one column, or a tuple, a dict or a DataFrame for several. A DataFrame in a
+            tuple, or with one name in `column_names`, is one matrix.
+        column_names: By default the keys or the DataFrame's own, or ``column_0``, ``column_1`` and so on.
 
     The other arguments are as for `MnistDataset`.
     """
@@ -215,6 +216,12 @@ class NumpySlicesDataset(Source):
         owner = "NumpySlicesDataset"
         if isinstance(column_names, np.ndarray):
             raise TypeError(f"{owner}: the second argument is column_names. Pass the arrays as one tuple: ((x, y)).")
+        if _source_stages.is_frame(data) and (column_names is None or len(checked_names(owner, column_names)) > 1):
+            own = checked_names(owner, list(map(str, data.columns)))
+            if column_names is not None and sorted(column_names) == sorted(own):
+                own = list(column_names)
+            by_name = {str(name): data[name] for name in data.columns}
+            data = {name: by_name[name] for name in own}
         values = tuple(data.values()) if isinstance(data, Mapping) else data if isinstance(data, tuple) else (data,)
         if column_names is None:
             column_names = list(data) if isinstance(data, Mapping) else [f"column_{n}" for n in range(len(values))]

@@ -14,11 +14,11 @@ from cellnet.common import Parameter, _tracing
 from cellnet.common._plain_data import NotPlain
 from cellnet.common._tree import leaves, map_leaves
 from cellnet.communication import _objects, _plain
-from cellnet.dataset._shared import Feed
+from cellnet.dataset._shared import Feed, samples_in
 from cellnet.nn._shared import _broadcast
+from cellnet.train._arguments import Arguments
 from cellnet.train._callback_protocol import Hooks, RunContext
 from cellnet.train._rank_group import RankGroup
-from cellnet.train._training import Batch, check_columns
 
 
 def evaluate(
@@ -35,18 +35,16 @@ def evaluate(
         hooks.begin(run_context)  # It may load Parameters.
     with reduction.over_ranks(False), _rank_0s_parameters(network, team):
         hooks.epoch_begin(run_context)
-        usual = 0
+        usual, arguments = 0, Arguments(network)
         for batch in feed.once():
-            if type(network) is nn.WithEvalCell and len(batch) != 2:
-                check_columns(network._network, batch)
+            params.eval_dataset_element = arguments.of(batch)
             params.cur_step_num += 1
-            params.eval_dataset_element = list(batch)
             hooks.step_begin(run_context)
-            samples = _samples(batch)
+            samples = samples_in(batch)
             usual = usual or samples
             # The one short batch at the end is done long before a graph for it would be compiled.
             with _tracing.scope() if samples < usual else contextlib.nullcontext():
-                params.net_outputs = network(*params.eval_dataset_element)
+                params.net_outputs = arguments.call(params.eval_dataset_element)
             scores.update(params.net_outputs, samples)
             hooks.step_end(run_context)
             if run_context._exiting and not (team.group or params._in_fit):
@@ -116,10 +114,6 @@ def _packed(outputs: Sequence[Any]) -> tuple[torch.Tensor, bool]:
         with contextlib.suppress(NotPlain):
             return _plain.encode(outputs), False
     return _objects.pack(outputs, torch.device("cpu")), True
-
-
-def _samples(batch: Batch) -> int:
-    return next((len(column) for column in batch if getattr(column, "ndim", 0)), 1)
 
 
 @contextlib.contextmanager

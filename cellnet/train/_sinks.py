@@ -6,7 +6,7 @@ from typing import Any
 from cellnet import _checks, compiler, nn
 from cellnet.common import Tensor
 from cellnet.dataset import Dataset
-from cellnet.dataset._shared import feed
+from cellnet.dataset._shared import Shared, feed
 
 
 def data_sink(
@@ -92,6 +92,7 @@ class _Batches:
         if isinstance(self._dataset, Dataset):  # It counts its own passes, so each has a new order.
             return self._dataset.create_tuple_iterator(num_epochs=1)
         self._passes += 1
+        self._feed.shared = Shared.by_seeding()
         return map(list, self._feed.epoch(self._passes - 1))
 
     def next(self) -> list[Tensor]:

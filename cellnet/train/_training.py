@@ -1,23 +1,22 @@
 """The loop of `Model.train` and `Model.fit`."""
 
 import contextlib
-import inspect
 import itertools
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 from cellnet import _messages
-from cellnet.common import Tensor, _plain_data
-from cellnet.dataset._shared import Feed
+from cellnet.common import _plain_data
+from cellnet.dataset._shared import Feed, Step
+from cellnet.train import _shuffles
+from cellnet.train._arguments import Arguments
 from cellnet.train._callback_protocol import Hooks, RunContext
 from cellnet.train._losses import check_losses
 from cellnet.train._position import Position
 from cellnet.train._rank_group import RankGroup
 from cellnet.train._snapshots.state import Keeper
 from cellnet.train.callback import Snapshot
-
-Batch = tuple[Tensor, ...]
 
 
 class Training:
@@ -31,18 +30,21 @@ class Training:
         self._position: Position = self._params._position
         self._team = RankGroup.of_step(self._params.train_network)
         self._hooks = Hooks(self._params.list_callback, "train")
+        self._arguments = Arguments(self._params.train_network)
         self._snapshot = self._only_snapshot()
-        self._length = self._agree_on_length()
+        self._is_first, self._has_warned = True, False
+        length = self._agree_on_length(feed.steps)
         self._params._feed = feed
-        self._params.batch_num = sink_size or self._length
-        if sink_size and self._length and self._position.epoch:
-            self._position.data_pass, self._position.batch = divmod(self._position.epoch * sink_size, self._length)
+        self._params.batch_num = sink_size or length
+        if sink_size and length and self._position.epoch:
+            self._position.data_pass, self._position.batch = divmod(self._position.epoch * sink_size, length)
 
     def run(self) -> None:
         params, position = self._params, self._position
         self._assign_writers()
         params.train_network.set_train()
         self._hooks.begin(self._context)
+        _shuffles.agree(self._team, self._feed)
         if self._snapshot:
             self._resume(self._snapshot)
         with contextlib.closing(self._endless()) as stream:
@@ -55,7 +57,7 @@ class Training:
         # Any rank may now read what another's callbacks wrote.
         self._team.any(False)
 
-    def _epoch(self, stream: Iterator[Batch]) -> bool:
+    def _epoch(self, stream: Iterator[Step]) -> bool:
         """Run an epoch, or the rest of one. False means that a stop was requested."""
         params, position, snapshot = self._params, self._position, self._snapshot
         params.cur_epoch_num, params.cur_step_num = position.epoch + 1, position.steps
@@ -84,21 +86,20 @@ class Training:
             snapshot._after_epoch(last=stops or position.epoch == self._last_epoch)
         return not stops
 
-    def _steps(self, batches: Iterator[Batch]) -> bool:
+    def _steps(self, batches: Iterator[Step]) -> bool:
         """False means that a stop has cut them short."""
         snapshot = self._snapshot
         context, params, position, hooks, team = self._context, self._params, self._position, self._hooks, self._team
-        network, step, has_loss_fn = params.network, params.train_network, params.loss_fn is not None
+        network, step, arguments = params.network, params.train_network, self._arguments
         for batch in batches:
-            if has_loss_fn and len(batch) != 2:
-                check_columns(network, batch)
+            inputs = arguments.of(batch)
             position.step += 1
             position.steps += 1
-            params.cur_step_num, params.train_dataset_element = position.steps, list(batch)
+            params.cur_step_num, params.train_dataset_element = position.steps, inputs
             hooks.step_begin(context)
             if not network.training:  # A callback has evaluated by hand.
                 step.set_train()
-            params.net_outputs = step(*params.train_dataset_element)
+            params.net_outputs = arguments.call(params.train_dataset_element)
             hooks.step_end(context)
             is_due = position.steps % team.steps_between_votes == 0 or (snapshot and snapshot._is_due())
             if is_due and team.any(context._stop_requested):
@@ -133,17 +134,23 @@ class Training:
             if position.stopped or position.epoch >= self._last_epoch:
                 snapshot._say("that run is over, so nothing is trained. For a new run, use another folder.")
 
-    def _endless(self) -> Generator[Batch, None, None]:
+    def _endless(self) -> Generator[Step, None, None]:
         while True:
             yield from self._pass()
 
-    def _pass(self) -> Iterator[Batch]:
+    def _pass(self) -> Iterator[Step]:
         """What is left of this pass over the data, as far as every rank has a batch."""
         position = self._position
         feed = position.rest_of(self._feed)
-        length = min(self._team.gather(feed.steps)) if position.taken else self._length
+        own = feed.steps if position.taken else feed.length(position.data_pass)
+        length = self._agree_on_length(own)
+        if length and not (self._sink_size or position.taken):
+            self._params.batch_num = length
         batches = feed.epoch(position.data_pass, position.batch)
-        for batch in self._in_step(batches, length) if self._team.group else batches:
+        for batch in self._in_step(batches, length, own) if self._team.group else batches:
+            if self._is_first:
+                self._is_first = False
+                _shuffles.check_first(self._team, feed, batch)
             position.batch += 1
             yield batch
         if position.batch == 0 and not position.taken:
@@ -153,25 +160,30 @@ class Training:
             )
         position.end_pass()
 
-    def _in_step(self, batches: Iterator[Batch], length: int | None) -> Iterator[Batch]:
+    def _in_step(self, batches: Iterator[Step], length: int | None, own: int | None) -> Iterator[Step]:
         if length is None:
             while not self._team.any((batch := next(batches, None)) is None):
                 assert batch is not None
                 yield batch
-            if any(self._team.gather(batch is not None)) and self._position.epoch == self._params._first_epoch:
+            if any(self._team.gather(batch is not None)):
                 self._warn_of_lengths(f"one has only {self._position.batch}")
             return
         yield from itertools.islice(batches, max(0, length - self._position.batch))
         if self._position.batch < length:
             raise RuntimeError(
-                f"Rank {self._team.rank}'s training data claims {self._feed.steps} batches but gave "
+                f"Rank {self._team.rank}'s training data claims {own} batches but gave "
                 f"{self._position.batch}, and the other ranks wait for more. Correct its __len__, or remove it."
             )
         # A source's own code after its last batch, such as a shuffle, runs as it would in one process.
-        next(batches, None)
+        if next(batches, None) is not None and own == length and not self._has_warned:
+            self._has_warned = True
+            _messages.warn(
+                f"Rank {self._team.rank}'s training data claims {own} batches but has more, which are left out. "
+                "Correct its __len__, or remove it."
+            )
 
-    def _agree_on_length(self) -> int | None:
-        lengths = self._team.gather(self._feed.steps)
+    def _agree_on_length(self, own: int | None) -> int | None:
+        lengths = self._team.gather(own)
         if None in lengths:
             return None
         if 0 < min(lengths) < max(lengths):
@@ -179,7 +191,8 @@ class Training:
         return min(lengths)
 
     def _warn_of_lengths(self, lengths: str) -> None:
-        if self._team.rank == 0:
+        if self._team.rank == 0 and not self._has_warned:
+            self._has_warned = True
             _messages.warn(
                 f"The ranks have unequal numbers of batches ({lengths}), so each pass ends with the shortest and "
                 "leaves the others' last batches out. Shard with num_shards and shard_id, or with scatter_dataset."
@@ -222,20 +235,3 @@ class _Outputs:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._params.update(state, batch_num=self._params.batch_num or state.get("batch_num"))
-
-
-def check_columns(network: Any, batch: Batch) -> None:
-    """With a loss_fn, the last column holds the labels and those before it are the network's inputs."""
-    if len(batch) < 2:
-        raise ValueError(
-            f"A Model with a loss_fn needs batches of data and labels, but got {len(batch)} column(s). "
-            "Arrays become such batches with NumpySlicesDataset((x, y)).batch(32)."
-        )
-    try:
-        inspect.signature(network.construct).bind(*batch[:-1])
-    except TypeError:
-        raise ValueError(
-            f"A Model with a loss_fn needs batches of data and labels, but got {len(batch)} column(s), and "
-            f"{network.cls_name} does not take {len(batch) - 1} inputs. Keep its inputs and then the labels, "
-            "or leave loss_fn out and give a network that takes all columns and returns the loss."
-        ) from None

@@ -5,14 +5,18 @@ import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from torch.utils import data
+
 from cellnet import _checks, context, nn
 from cellnet._metrics import get_metrics
+from cellnet.dataset import Dataset
 from cellnet.dataset._shared import Feed, feed
 from cellnet.nn._shared import ema_weights
 from cellnet.train import amp
 from cellnet.train._callback_protocol import Callback, Hooks, Params, RunContext, entered
 from cellnet.train._evaluation import evaluate
 from cellnet.train._position import Position
+from cellnet.train._prediction import predict
 from cellnet.train._train_accuracy import CountingLoss
 from cellnet.train._training import Training
 
@@ -192,13 +196,25 @@ class Model:
         with entered(params.list_callback), self._weights(use_ema):
             return self._evaluate(RunContext(params), valid_feed, Hooks(params.list_callback, "eval"))
 
-    def predict(self, *predict_data: Any, backend: None = None, config: None = None) -> Any:
-        """The network's output for one batch, out of training mode."""
+    def predict(
+        self, *predict_data: Any, backend: None = None, config: None = None, has_labels: bool | None = None
+    ) -> Any:
+        """The network's output, out of training mode, for the inputs of one batch or for a dataset or ``DataLoader``.
+
+        The latter gives a row for each sample, in their stored order even if the dataset shuffles. Every rank calls it
+        for a sharded one, and gets all rows.
+
+        Args:
+            has_labels: Whether the dataset's batches hold labels, which are left out. By default the network's
+                arguments decide.
+        """
         _checks.only("Model.predict", "backend", backend, None)
         _checks.only("Model.predict", "config", config, None)
         if isinstance(self._network, nn.TrainOneStepCell):
             raise TypeError("This Model's network is a train step, which would train. Predict with Model(net).")
         with _out_of_training(self._network):
+            if len(predict_data) == 1 and isinstance(predict_data[0], Dataset | data.DataLoader | data.Dataset):
+                return predict(self._network, predict_data[0], self._loss_fn is not None, has_labels)
             return self._network(*predict_data)
 
     def ema_weights(self) -> contextlib.AbstractContextManager[None]:

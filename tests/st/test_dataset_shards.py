@@ -21,5 +21,6 @@ def test_shards_partition_a_new_order_in_each_epoch(monkeypatch):
 
 
 def test_generator_that_draws_its_data_gives_each_rank_its_own():
+    np.random.seed()
     data = ds.GeneratorDataset(lambda: (np.random.rand() for _ in range(5)), "x")
     assert len(set(np.concatenate(gather([x.item() for (x,) in data])))) == 5 * communication.get_group_size()

@@ -454,3 +454,11 @@ def test_load_checkpoint_takes_the_newest_usable_snapshot(tmp_path):
         assert "weight" in cellnet.load_checkpoint(tmp_path)
     with pytest.warns(CellnetWarning), pytest.raises(ValueError, match="no usable snapshot"):
         cellnet.load_checkpoint(last)
+
+
+def test_an_interrupt_in_a_notebook_saves_and_leaves_the_interpreter_running(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.ps1", "In : ", raising=False)
+    with pytest.raises(KeyboardInterrupt):
+        job(tmp_path, Crash(7, lambda _: os.kill(os.getpid(), signal.SIGINT)))
+    assert saved_steps(tmp_path) == [4, 7]
+    assert job(tmp_path) == job(tmp_path / "whole")

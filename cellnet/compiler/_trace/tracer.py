@@ -14,7 +14,7 @@ from cellnet import _imports, _torch_private
 from cellnet.common import Parameter, Tensor, Type, _tracing, _tree
 from cellnet.common._tracing import InPieces, NeedsSetUp, RunFirst, Untraceable
 from cellnet.compiler._guards.check import Guards
-from cellnet.compiler._guards.read_set import ReadSet
+from cellnet.compiler._guards.read_set import Opaque, ReadSet
 from cellnet.compiler._guards.saved_values import PLAIN, Slot, Whole
 from cellnet.compiler._support import error_sites, graph_writes, memory_overlap
 from cellnet.compiler._trace import branch_masking, call_arguments
@@ -170,7 +170,7 @@ def _outputs(call: _Call, result: Any) -> list[torch.Tensor]:
         if call.objects and call_arguments.is_record(leaf) and not (call.read_set.has(leaf) or id(leaf) in built):
             built.add(id(leaf))
             return call_arguments.Instance(type(leaf), _tree.map_leaves(take, vars(leaf)))
-        if not isinstance(leaf, (*PLAIN, Type, type)):
+        if not isinstance(leaf, (*PLAIN, Type, type, Opaque)):
             raise Untraceable(f"returns a {type(leaf).__name__}, where a graph has tensors, tuples, lists and dicts")
         return leaf
 

@@ -245,7 +245,7 @@ def _access(value: Any) -> tuple[Callable[[], Any], Callable[[Any], Any]] | None
         return lambda: value.bit_generator.state, functools.partial(setattr, value.bit_generator, "state")
     if isinstance(value, Dataset):
         origin = vars(value._stage.facts.origin)
-        return origin.copy, origin.update
+        return origin.copy, lambda saved: origin.update({"shares_draws": False} | saved)
     for getter, setter in ("state_dict", "load_state_dict"), ("get_state", "set_state"), ("getstate", "setstate"):
         if hasattr(type(value), getter) and hasattr(type(value), setter):
             return getattr(value, getter), getattr(value, setter)

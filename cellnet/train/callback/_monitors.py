@@ -126,7 +126,9 @@ class ProgressBar(_Clock):
 
     def _draw(self, params: Any) -> None:
         self._due = time.monotonic() + self._seconds
-        self._bar.total = params.batch_num and params.batch_num * params.epoch_num
+        position = params._position  # Earlier epochs may have had other lengths.
+        before, left = position.steps - position.step, params._last_epoch - position.epoch
+        self._bar.total = params.batch_num and before + params.batch_num * left
         self._bar.set_description(f"epoch {params.cur_epoch_num}/{params._last_epoch}", refresh=False)
         self._bar.set_postfix_str(f"loss {last_loss(params):.4f}", refresh=False)
         self._bar.update(params.cur_step_num - self._bar.n)

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import os
 import signal
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ from cellnet._io.snapshot_folder import State
 from cellnet._job import signals
 from cellnet.common import Tensor
 from cellnet.communication import _progress
-from cellnet.dataset._shared import Feed, _Iterator, feed, layout
+from cellnet.dataset._shared import Feed, Shared, _Iterator, feed, layout
+from cellnet.train import _shuffles
 from cellnet.train._callback_protocol import Callback
 from cellnet.train._position import Position
 from cellnet.train._rank_group import RankGroup
@@ -25,8 +27,8 @@ from cellnet.train._snapshots.store import Store
 class Snapshot(Callback):
     """Saves a run in `directory`, and resumes it when the same program starts again. Every rank needs one.
 
-    On SIGTERM, SIGUSR1 or Ctrl-C the ranks agree on a step, save and exit with status 0. Give it to `Model.train` as a
-    callback, or use it in your own loop:
+    On SIGTERM, SIGUSR1 or Ctrl-C the ranks agree on a step, save and exit with status 0. In a notebook an interrupt
+    saves and raises KeyboardInterrupt. Give it to `Model.train` as a callback, or use it in your own loop:
 
     >>> import tempfile
     >>> from cellnet import Parameter
@@ -69,6 +71,7 @@ class Snapshot(Callback):
         self._source: Any = None
         #: The seed and the layout of the data in the snapshot, until a feed has taken them over.
         self._data: dict[str, Any] | None = None
+        self._first_layout: dict[str, Any] = {}
         self._undo: Callable[[], None] | None = None
         #: While a step or an epoch is under way: what its end does to the position.
         self._ending: Callable[[Position], None] | None = None
@@ -125,9 +128,11 @@ class Snapshot(Callback):
         # The snapshot was taken in a later loop of this epoch.
         if self._ending is _end_of_begun_epoch and self._loops <= position.loops:
             return
+        is_first = self._feed is None
         if dataset is not self._source:
-            self._source = dataset
-            self._use(feed(dataset))
+            self._source, data = dataset, feed(dataset)
+            _shuffles.agree(self._team, data)
+            self._use(data)
         assert self._feed is not None
         if self._undo:
             self._undo()
@@ -135,6 +140,9 @@ class Snapshot(Callback):
         self._undo, self._ending = None, Position.end_batch
         try:
             for batch in position.rest_of(self._feed).epoch(position.data_pass, position.batch):
+                if is_first:
+                    is_first = False
+                    _shuffles.check_first(self._team, self._feed, batch)
                 yield batch
                 position.end_batch()
                 self._after_step()
@@ -226,25 +234,37 @@ class Snapshot(Callback):
         vars(self._position).update(found.state.tree["position"])
         self._data, _progress.steps = found.state.tree["data"], self.step
         before, now = found.manifest["ranks"], self._team.size
+        if self._data and before != now:  # These ranks agree anew.
+            self._data = self._data | {"shared_seeds": None}
         change = f" It was taken on {before} rank(s) and this job has {now}, so the bits will differ." * (before != now)
         self._say(f"resuming from {found.path}, after step {self.step}.{change}")
 
     def _use(self, data: Feed) -> None:
         """Make `data` the training data, and go on in it where the snapshot ended."""
-        self._feed, before, self._data = data, self._data, None
+        self._feed, before, self._data, self._first_layout = data, self._data, None, layout(data)
         if before is None:
             return
         data.seed = before["seed"]
+        # A snapshot without the key is of ranks that each had their own draws.
+        if (seeds := before.get("shared_seeds", Shared().seeds)) is not None:
+            data.shared = Shared(seeds)
+        # The program may change the data's length as an epoch begins, which is yet to happen here.
+        is_same = before.get("first_layout") == self._first_layout
         # The ranks' own data may differ, but their position may not.
-        if self._team.any(not self._position.fit(before["layout"], data)):
+        if self._team.any(not (is_same or self._position.fit(before["layout"], data))):
             self._position.taken, self._position.batch = [], 0
             self._say("the training data has changed, or is dealt out by your own code, so this epoch's starts over.")
-        elif before["layout"].get("batch_size") != layout(data).get("batch_size"):
+        elif not is_same and before["layout"].get("batch_size") != self._first_layout.get("batch_size"):
             self._say("the batch size has changed, so the bits will differ.")
 
     def _capture(self) -> State:
         state = self._keeper.capture()
-        data = self._feed and {"seed": self._feed.seed, "layout": layout(self._feed)}
+        data = self._feed and {
+            "seed": self._feed.seed,
+            "shared_seeds": self._feed.shared.seeds,
+            "layout": layout(self._feed),
+            "first_layout": self._first_layout,
+        }
         state.tree |= {"position": dataclasses.asdict(self._position), "data": data or self._data}
         return state
 
@@ -281,6 +301,9 @@ class Snapshot(Callback):
                 if self._saved != self._position:
                     self._take()
                 self._store.settle()
+            if number == signal.SIGINT and hasattr(sys, "ps1"):  # A notebook or a prompt, which must go on.
+                self._say(f"saved after step {self.step}. Run the same code again to resume.")
+                raise KeyboardInterrupt
             self._say(f"{signal.Signals(number).name}: saved after step {self.step}. The same command resumes the job.")
             raise SystemExit(0)
 
