@@ -9,7 +9,7 @@ def class_ids(owner: str, name: str, values: np.ndarray, classes: int) -> np.nda
     if values.dtype.kind == "f":
         valid &= values == np.floor(values)
     if not valid.all():
-        hint = " A single score for two classes needs a threshold, as in ConfusionMatrix(2)." if classes == 1 else ""
+        hint = " A single score for two classes needs a threshold, as in BinaryAccuracy." if classes == 1 else ""
         raise ValueError(
             f"{owner}: {name} must be whole numbers from 0 to {classes - 1}, but one is {values[~valid][0]}.{hint}"
         )

@@ -108,7 +108,21 @@ class ConfusionMatrixMetric(Metric):
         return self._rate(self._counts[:, None])
 
 
-class ROC(Metric):
+class _KeptRows(Metric):
+    def clear(self) -> None:
+        #: Each row has a sample's scores and then its labels.
+        self._batches: list[np.ndarray] = []
+
+    @property
+    def _rows(self) -> np.ndarray:
+        return np.concatenate(self._batches) if self._batches else np.empty(0)
+
+    @_rows.setter
+    def _rows(self, rows: np.ndarray) -> None:
+        self._batches = [rows] if len(rows) else []
+
+
+class ROC(_KeptRows):
     """``(false positive rates, true positive rates, thresholds)``, with a point for each distinct score.
 
     A score for each sample gives the curve of the class `pos_label`, by default 1. Scores of shape (N, classes) give
@@ -120,18 +134,6 @@ class ROC(Metric):
         self.pos_label = pos_label
         super().__init__(**options)
         self.clear()
-
-    def clear(self) -> None:
-        #: Each row has a sample's scores and then its label.
-        self._batches: list[np.ndarray] = []
-
-    @property
-    def _rows(self) -> np.ndarray:
-        return np.concatenate(self._batches) if self._batches else np.empty(0)
-
-    @_rows.setter
-    def _rows(self, rows: np.ndarray) -> None:
-        self._batches = [rows] if len(rows) else []
 
     def update(self, *inputs: Any) -> None:
         scores, labels = self._arrays(inputs, "y_pred", "y")
