@@ -51,9 +51,9 @@ def only(owner: str, name: str, value: Any, supported: Any) -> None:
         raise NotImplementedError(f"{owner}: {name}={value!r} is not implemented. Use {name}={supported!r}.")
 
 
-def environment_switch(name: str) -> bool:
-    """An environment variable that is on unless it is 0."""
-    return choice("The environment", name, os.environ.get(name) or "1", ("0", "1")) == "1"
+def environment_switch(name: str, default: str = "1") -> bool:
+    """An environment variable that is 0 or 1."""
+    return choice("The environment", name, os.environ.get(name) or default, ("0", "1")) == "1"
 
 
 def environment_integer(name: str, default: int, minimum: int = 1) -> int:

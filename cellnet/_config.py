@@ -37,6 +37,7 @@ class Settings:
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     ignored: dict[str, Any] = field(default_factory=dict)
     gpu_config: dict[str, Any] = field(default_factory=dict)
+    find_nan: bool = field(default_factory=lambda: _checks.environment_switch("CELLNET_FIND_NAN", "0"))
     said_cpu_stands_in: bool = False
     #: Written by ``communication.init``.
     placement: launchers.Placement | None = None

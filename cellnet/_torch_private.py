@@ -135,6 +135,17 @@ def _answering_mode() -> type:
     return Answers
 
 
+def newest_autograd_node() -> int:
+    """The number of the node that autograd has made last: inside `answering`, that of the present operator."""
+    return torch.autograd._get_sequence_nr() - 1
+
+
+def running_autograd_node() -> int | None:
+    """In a backward pass, the number of the node whose gradient is being computed."""
+    node = torch._C._current_autograd_node()
+    return None if node is None else node._sequence_nr()
+
+
 def gradients(
     ends: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor], seeds: Sequence[Any], keep: bool, nested: bool
 ) -> tuple[torch.Tensor | None, ...]:

@@ -15,7 +15,7 @@ __all__ = [
     "reset_auto_parallel_context", "set_auto_parallel_context", "set_context", "set_device", "set_ps_context",
 ]  # fmt: skip
 
-_KEYS = ("mode", "device_target", "device_id", "compile", "deterministic", "gpu_config")
+_KEYS = ("mode", "device_target", "device_id", "compile", "deterministic", "gpu_config", "find_nan")
 _TF32_SWITCHES = {"conv_allow_tf32": torch.backends.cudnn, "matmul_allow_tf32": torch.backends.cuda.matmul}
 _ALGORITHMS = ("conv_fprop_algo", "conv_dgrad_algo", "conv_wgrad_algo")
 _PARALLEL_KEYS = tuple(item.name for item in fields(_config.ParallelSettings))
@@ -34,6 +34,7 @@ def set_context(**settings: Any) -> None:
             float32 operands to 10 bits of mantissa. With ``"performance"`` as ``conv_fprop_algo``, ``conv_dgrad_algo``
             or ``conv_wgrad_algo``, cuDNN times its algorithms; with any other name it chooses by rule. These are
             torch's own switches, and a key that is left out leaves its switch alone.
+        find_nan: Run op by op, and once a call returns a NaN, raise an error that names the Cell and line that made it.
     """
     for key in settings.keys() - {*_KEYS, *old_spellings.IGNORED_SETTINGS}:
         raise ValueError(f"set_context has no setting {key!r}.{_messages.did_you_mean(key, _KEYS)}")
@@ -41,6 +42,7 @@ def set_context(**settings: Any) -> None:
     mode = _checks.choice(owner, "mode", settings.get("mode", _config.settings.mode), (GRAPH_MODE, PYNATIVE_MODE))
     compiles = _checks.flag(owner, "compile", settings.get("compile", _config.settings.compile))
     _checks.choice(owner, "deterministic", settings.get("deterministic", "OFF"), ("ON", "OFF"))
+    find_nan = _checks.flag(owner, "find_nan", settings.get("find_nan", _config.settings.find_nan))
     gpu_config = _checked_gpu_config(settings.get("gpu_config", {}))
     if "device_target" in settings or "device_id" in settings:
         _select_device(
@@ -51,6 +53,7 @@ def set_context(**settings: Any) -> None:
         torch.use_deterministic_algorithms(settings["deterministic"] == "ON")
     _apply_gpu_config(gpu_config)
     _config.settings.mode, _config.settings.compile = mode, compiles
+    _config.settings.find_nan = find_nan
     _config.settings.ignored.update({key: value for key, value in settings.items() if key not in _KEYS})
 
 
@@ -67,6 +70,7 @@ def get_context(attr_key: str) -> Any:
         "device_id": _config.settings.device_id,
         "compile": _config.settings.compile,
         "gpu_config": dict(_config.settings.gpu_config),
+        "find_nan": _config.settings.find_nan,
     }
     if attr_key not in values:
         raise ValueError(f"get_context has no setting {attr_key!r}.{_messages.did_you_mean(attr_key, _KEYS)}")

@@ -34,6 +34,8 @@ def in_range(values: torch.Tensor, count: int, got: str, advice: str, ignored: i
 
     The message is `got`, the value and `advice`.
     """
+    if torch.compiler.is_exporting():  # No other runtime has this operator.
+        return values.long()
     if values.is_cpu:
         return torch.ops.cellnet.in_range(values, count, got, advice, ignored)
     # Reading the values back would stall the GPU, and a CUDA graph cannot do it at all.

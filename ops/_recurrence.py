@@ -57,10 +57,17 @@ def run(
     `weights`, and axis 0 of each of `states`, go by layer and within it by direction. From a sequence's length on, its
     outputs are zero and its state stands still.
     """
+    if torch.compiler.is_exporting() and lengths is None and not weights[0].activation:
+        # torch's own operators become one node each in ONNX, where the loop would be unrolled.
+        flat = [data for own in weights for data in own[:4] if data is not None]
+        options = weights[0].input_bias is not None, len(weights) // directions, dropout, dropout > 0, directions == 2
+        layers: Any = torch.lstm if len(states) == 2 else torch.gru
+        output, *last = layers(x, states if len(states) == 2 else states[0], flat, *options, False)
+        return output, last
     if lengths is not None:
-        lengths = lengths.long().clamp(0, len(x))
-        times = torch.arange(len(x), device=x.device).unsqueeze(1)
-        within, samples = times < lengths, torch.arange(len(lengths), device=x.device)
+        lengths = lengths.long().clamp(0, x.shape[0])
+        times = torch.arange(x.shape[0], device=x.device).unsqueeze(1)
+        within, samples = times < lengths, torch.arange(lengths.shape[0], device=x.device)
         backwards = torch.where(within, lengths - 1 - times, times)
 
     def flipped(sequence: torch.Tensor) -> torch.Tensor:

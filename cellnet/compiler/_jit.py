@@ -17,7 +17,7 @@ from cellnet.common import _tracing, _tree
 from cellnet.compiler import _verify
 from cellnet.compiler._guards.read_set import Opaque
 from cellnet.compiler._program import Program
-from cellnet.compiler._support import build_lock, error_sites, timing
+from cellnet.compiler._support import build_lock, error_sites, nan_search, timing
 from cellnet.compiler._trace import call_arguments, tracer
 from cellnet.compiler._trace.tracer import Refusal
 
@@ -340,6 +340,8 @@ class Jitted:
         args, kwargs = _tree.arrays_to_tensors((args, kwargs))
         if _tracing.state.inline:
             return function(*args, **kwargs)
+        if _config.settings.find_nan:
+            return nan_search.find_nan(self.name, function, args, kwargs)
         return cache_for(owner, None if owner is self else self, self.name, self.__wrapped__).run(
             function, args, kwargs
         )

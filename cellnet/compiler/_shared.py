@@ -9,6 +9,7 @@ from cellnet.compiler._split_backward import TwoPassCache
 from cellnet.compiler._support import timing
 from cellnet.compiler._support.error_sites import first_line, locate, runs_a_cell
 from cellnet.compiler._support.graph_writes import sources
+from cellnet.compiler._support.nan_search import find_nan
 from cellnet.compiler._support.origins import Origin, origin, origin_of_class
 from cellnet.compiler._support.timing import Recorder
 from cellnet.compiler._trace.branch_splitting import Stage
@@ -18,6 +19,6 @@ from cellnet.compiler._trace.tracer import Graph
 __all__ = [
     "CACHES", "INSTALL_COMPILER", "Caches", "Fixed", "Graph", "GraphCache", "Jitted", "NoGraph", "Opaque", "Origin",
     "Recorder", "Report", "Stage", "TwoPassCache", "cache_for", "compiler_works", "cpp_compiler", "enabled_passes",
-    "first_line", "locate", "origin", "origin_of_class", "recording", "reserve", "runs_a_cell", "sources", "timing",
-    "traced", "variants",
+    "find_nan", "first_line", "locate", "origin", "origin_of_class", "recording", "reserve", "runs_a_cell", "sources",
+    "timing", "traced", "variants",
 ]  # fmt: skip

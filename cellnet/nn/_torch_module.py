@@ -80,6 +80,7 @@ class TorchModule(Cell):
 
     #: Set by mixed precision's level O1. Inputs are not cast, and results come back as float32.
     _cellnet_autocast: torch.dtype | None = None
+    _cellnet_stands_in = True
 
     def __init__(self, module: torch.nn.Module) -> None:
         vars(self)["_module"] = module
@@ -112,6 +113,11 @@ class TorchModule(Cell):
     @training.setter
     def training(self, mode: bool) -> None:
         self._module.training = mode
+
+    @property
+    def summary(self) -> Any:
+        """The module's own attribute of this name, as Hugging Face's heads have one, or else `Cell.summary`."""
+        return self.__getattr__("summary") if hasattr(self._module, "summary") else super().summary
 
     def train(self, mode: bool = True) -> Self:
         return self.set_train(mode)
@@ -183,7 +189,7 @@ class TorchModule(Cell):
         return functools.partial(self._call, value)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in vars(self) or hasattr(type(self), name) or name.startswith("_"):
+        if name in vars(self) or (hasattr(type(self), name) and name != "summary") or name.startswith("_"):
             object.__setattr__(self, name, value)
         elif isinstance(value, Cell | Parameter) and not isinstance(value, TorchModule | _SharedParameter):
             raise TypeError(f"The torch module {self._describe()} cannot hold a {type(value).__name__} as {name!r}.")

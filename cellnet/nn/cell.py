@@ -3,6 +3,7 @@
 import functools
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
 import torch
@@ -11,8 +12,8 @@ from cellnet import _checks, _config, _messages, context
 from cellnet.common import Parameter, ParameterTuple, Tensor, Type, _hooks, _tracing, bfloat16, float16, float32
 from cellnet.common._hooks import Hook, HookHandle
 from cellnet.common._tree import arrays_to_tensors, leaves
-from cellnet.compiler._shared import CACHES, Caches, cache_for, locate, runs_a_cell
-from cellnet.nn import _bprop, _hooked, _precision, _recompute
+from cellnet.compiler._shared import CACHES, Caches, cache_for, find_nan, locate, runs_a_cell
+from cellnet.nn import _as_module, _bprop, _hooked, _precision, _recompute, _summary
 from cellnet.nn._members import Members
 from cellnet.nn._state_dict import StateDict
 
@@ -56,6 +57,8 @@ class Cell(StateDict):
     _cellnet_recomputed = False
     _cellnet_hooks: tuple[Hook, ...] = ()
     _cellnet_inputs: tuple[Any, ...] | None = None
+    #: It stands for the torch module ``_module``.
+    _cellnet_stands_in = False
     #: What to hold in place of an assigned value. `_torch_module` sets it, as its stand-ins are Cells themselves.
     _cellnet_adapt: ClassVar[Callable[[Any], Any]]
 
@@ -82,6 +85,8 @@ class Cell(StateDict):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = arrays_to_tensors((args, kwargs))
+        if not _tracing.state.inline and _config.settings.find_nan:
+            return find_nan(self.cls_name, self._cellnet_run, args, kwargs)
         if _tracing.state.inline or _config.settings.mode != context.GRAPH_MODE:
             return self._cellnet_run(*args, **kwargs)
         return cache_for(self, None, self.cls_name, type(self).construct).run(self._cellnet_run, args, kwargs)
@@ -228,6 +233,17 @@ class Cell(StateDict):
 
     def _enter_mode(self, training: bool) -> None:
         self.training = training
+
+    @contextmanager
+    def _cellnet_evaluating(self) -> Iterator[None]:
+        """A block out of training mode, after which each Cell has its own mode again."""
+        modes = [(cell, cell.training) for _, cell in self.cells_and_names()]
+        self.set_train(False)
+        try:
+            yield
+        finally:
+            for cell, training in modes:
+                cell._enter_mode(training)
 
     def set_grad(self, requires_grad: bool = True) -> Self:
         """Do nothing: gradients are recorded whenever one is being taken."""
@@ -398,6 +414,20 @@ class Cell(StateDict):
                         f"{type(cell).__name__}.{name} is a plain {type(value).__name__}, so the Parameters of its "
                         "Cells are not trained or saved. Use nn.CellList or nn.SequentialCell."
                     )
+
+    def to_torch(self) -> torch.nn.Module:
+        """A torch module that runs this Cell op by op on torch's tensors. The two share their weights and their mode.
+
+        Child Cells are its submodules, and Parameters without ``requires_grad`` its buffers.
+        """
+        return _as_module.as_module(self)
+
+    def summary(self, *inputs: Any, depth: int | None = None) -> None:
+        """Print the Cells down to `depth`, with their parameter counts and their outputs' shapes for `inputs`.
+
+        To find the shapes it calls this Cell once, op by op and out of training mode.
+        """
+        print(_summary.table(self, inputs, None if depth is None else _checks.integer("summary", "depth", depth, 0)))
 
     def extend_repr(self) -> str:
         """The settings that ``repr`` shows."""

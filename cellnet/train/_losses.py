@@ -51,5 +51,6 @@ def check_losses(params: Any, wait: bool = True) -> None:
         if not math.isfinite(loss):
             unchecked.clear()
             raise ValueError(
-                f"{step}, loss is {float(loss)}, so training ends. Lower the learning rate, or check the data for NaN."
+                f"{step}, loss is {float(loss)}, so training ends. Lower the learning rate, or check the data for NaN. "
+                "CELLNET_FIND_NAN=1 names the line that makes one."
             )

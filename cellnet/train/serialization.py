@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from cellnet import _checks, _messages
-from cellnet._compat.mindir.export import export
 from cellnet._io import atomic_files, checkpoints
 from cellnet._io.stored_tensors import Stored
 from cellnet.common import Parameter, Tensor, _tracing
@@ -19,6 +18,7 @@ from cellnet.communication import _world
 from cellnet.nn._shared import mindspore_names, whole
 from cellnet.nn.cell import Cell
 from cellnet.train import _parameter_loading
+from cellnet.train._export import export
 
 __all__ = ["export", "load_checkpoint", "load_param_into_net", "save_checkpoint"]
 

@@ -15,7 +15,7 @@ from cellnet.common import Parameter, ParameterTuple, Tensor, _integer_gradients
 from cellnet.common._hooks import is_tracked, replaced
 from cellnet.common._tree import arrays_to_tensors, leaves, map_leaves, tensors_in, with_tensors
 from cellnet.common._wrapping import unwrap, wrap
-from cellnet.compiler._shared import Fixed, cache_for
+from cellnet.compiler._shared import Fixed, cache_for, find_nan
 
 __all__ = ["GradOperation", "grad", "value_and_grad", "vjp"]
 
@@ -162,6 +162,8 @@ class _Gradient(Fixed):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = arrays_to_tensors((args, kwargs))
+        if not _tracing.state.inline and _config.settings.find_nan:
+            return find_nan("The gradient function", self._run, args, kwargs)
         if _tracing.state.inline or _config.settings.mode != context.GRAPH_MODE:
             return self._run(*args, **kwargs)
         # Programs often build the gradient function anew in each step, so its graphs are kept with `fn`.

@@ -50,15 +50,15 @@ def tensor_dot(x1: Tensor, x2: Tensor, axes: Any) -> Tensor:
 def batch_dot(x1: Tensor, x2: Tensor, axes: Any = None) -> Tensor:
     """`dot` of each pair of samples, or the same over `axes`, one of each. The result has two axes at least."""
     first, second = (-1, -2 if x2.ndim > 2 else -1) if axes is None else (sizes(axes) * 2)[:2]
-    if first % x1.ndim == 0 or second % x2.ndim == 0 or len(x1) != len(x2):
+    if first % x1.ndim == 0 or second % x2.ndim == 0 or x1.shape[0] != x2.shape[0]:
         raise ValueError(
             f"batch_dot needs one batch size, and axes other than the batch's, but got shapes {x1.shape} and "
             f"{x2.shape} with axes={axes}."
         )
     a, b = x1.moveaxis(first, -1), x2.moveaxis(second, 1)
     rows, columns = a.shape[1:-1], b.shape[2:]
-    product = matmul(a.reshape(len(a), math.prod(rows), -1), b.reshape(len(b), -1, math.prod(columns)))
-    return product.reshape(len(a), *((*rows, *columns) or (1,)))
+    product = matmul(a.reshape(a.shape[0], math.prod(rows), -1), b.reshape(b.shape[0], -1, math.prod(columns)))
+    return product.reshape(a.shape[0], *((*rows, *columns) or (1,)))
 
 
 @op(synonyms=True, method=True)

@@ -226,6 +226,12 @@ def _data(page):
     assert page["train"].get_dataset_size() == 70
 
 
+@script("deployment.md")
+def _deployment(page):
+    page.run("onnxruntime")
+    np.testing.assert_allclose(page["scores"], page["net"](page["x"]).asnumpy(), atol=1e-5)
+
+
 @script("graph-mode.md")
 def _graph_mode(page):
     page.run("self.count")

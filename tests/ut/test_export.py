@@ -84,8 +84,8 @@ def test_weights_beyond_the_formats_limit_are_refused(tmp_path, monkeypatch):
 
 
 def test_wrong_arguments_are_refused(tmp_path):
-    with pytest.raises(NotImplementedError, match="file_format='ONNX' is not implemented"):
-        cellnet.export(ops.relu, X, file_name=tmp_path / "net", file_format="ONNX")
+    with pytest.raises(NotImplementedError, match="file_format='AIR' is not implemented"):
+        cellnet.export(ops.relu, X, file_name=tmp_path / "net", file_format="AIR")
     with pytest.raises(NotImplementedError, match=r"export: enc_key is not implemented\. Leave it out\.$"):
         cellnet.export(ops.relu, X, file_name=tmp_path / "net", file_format="MINDIR", enc_key=b"secret")
     with pytest.raises(ValueError, match="must name a file"):

@@ -80,7 +80,7 @@ class _RecurrentCell(_Recurrent):
 
     def construct(self, x: Tensor, hx: Any) -> Any:
         self._check_input(x, ("batch",))
-        state = self._unpack(hx, x, (len(x), self.hidden_size))
+        state = self._unpack(hx, x, (x.shape[0], self.hidden_size))
         weights = self._weights_for(x, self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh)
         return self._pack(_recurrence.step(x._data, state, weights))
 

@@ -93,12 +93,12 @@ class MultiheadAttention(Cell):
         batch = query.shape[:-2] if self.batch_first else query.shape[1:-1]
         q, k, v = self._project(query, key, value)
         scores = q.shape[2], k.shape[2]
-        mask = self._mask("attn_mask", attn_mask, q, scores, (len(q) * self.num_heads, *scores))
+        mask = self._mask("attn_mask", attn_mask, q, scores, (q.shape[0] * self.num_heads, *scores))
         if mask is not None and mask.ndim == 3:
             mask = mask.unflatten(0, (-1, self.num_heads))
         padding = self._mask("key_padding_mask", key_padding_mask, q, (*batch, scores[1]))
         if padding is not None:
-            padding = padding.reshape(len(q), 1, 1, -1)
+            padding = padding.reshape(q.shape[0], 1, 1, -1)
             mask = padding if mask is None else mask + padding
         k, v = self._extended(k, self.bias_k), self._extended(v, self.bias_v)
         if mask is not None and k.shape[2] > scores[1]:
@@ -156,7 +156,7 @@ class MultiheadAttention(Cell):
         """The keys or the values, with what `add_bias_kv` and `add_zero_attn` append."""
         if bias is not None:
             row = bias._data.to(data.dtype).reshape(self.num_heads, 1, -1)
-            data = torch.cat([data, row.expand(len(data), -1, -1, -1)], 2)
+            data = torch.cat([data, row.expand(data.shape[0], -1, -1, -1)], 2)
         return F.pad(data, (0, 0, 0, 1)) if self.add_zero_attn else data
 
     def _mask(self, name: str, mask: Tensor | None, q: torch.Tensor, *shapes: tuple[int, ...]) -> torch.Tensor | None:

@@ -143,6 +143,10 @@ class TrainOneStepCell(Cell):
             return loss, {weight.name: grad for weight, grad in zip(self.weights, grads, strict=True)}
         return loss
 
+    def summary(self, *inputs: Any, depth: int | None = None) -> None:
+        """`Cell.summary` of `network`, so that nothing is trained."""
+        Cell.summary(self.network, *inputs, depth=depth)
+
     def ema_weights(self) -> AbstractContextManager[None]:
         """A ``with`` block in which the network has the EMA of its weights, to evaluate, save or export it."""
         return _recipe.ema_weights("ema_weights", self)

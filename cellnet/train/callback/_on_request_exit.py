@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from cellnet import _checks, _messages, context
-from cellnet._compat.mindir.export import export
 from cellnet._job import signals
 from cellnet.communication import _progress
 from cellnet.nn._shared import chains_in
 from cellnet.train._callback_protocol import Callback, RunContext
+from cellnet.train._export import export
 from cellnet.train._rank_group import RankGroup, is_local
 from cellnet.train.callback._run_info import placement, rank
 from cellnet.train.callback._snapshot import Snapshot
