@@ -10,11 +10,11 @@ from cellnet.common import ParameterTuple, Tensor, Type, _tracing, float32
 from cellnet.common._tree import map_leaves
 from cellnet.communication import _progress, _world
 from cellnet.context import ParallelMode
+from cellnet.nn import _recipe
 from cellnet.nn._spread import chains_in
 from cellnet.nn.cell import Cell, _is_built_in
 from cellnet.nn.layer.basic import Identity
 from cellnet.nn.optim import Optimizer
-from cellnet.nn.wrap import _recipe
 from cellnet.nn.wrap.grad_reducer import DistributedGradReducer, _broadcast, _check_order, _DefaultReducer
 
 __all__ = ["ForwardValueAndGrad", "TrainOneStepCell", "WithEvalCell", "WithLossCell"]
