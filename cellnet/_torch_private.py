@@ -13,6 +13,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -37,13 +38,49 @@ def trace_on_fake_tensors(
         with answering(_StandIns(mode.tracer.graph, on_call, FakeTensor)):
             return function(*fakes)
 
-    # It logs a traceback through torch's internals for each shape error, which the program gets as an exception anyway.
-    log = logging.getLogger(FakeTensor.__module__)
+    with _fakes_silenced():
+        return make_fx(with_stand_ins, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
+
+
+@contextmanager
+def _fakes_silenced() -> Iterator[None]:
+    """They log a traceback through torch's internals for each shape error, which the program gets as an exception."""
+    log = logging.getLogger("torch._subclasses.fake_tensor")
     was_disabled, log.disabled = log.disabled, True
     try:
-        return make_fx(with_stand_ins, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
+        yield
     finally:
         log.disabled = was_disabled
+
+
+@contextmanager
+def faked(examples: Sequence[torch.Tensor]) -> Iterator[list[torch.Tensor]]:
+    """A fake CPU tensor for each of these on the meta device. In the block, no operator makes a real one."""
+    from torch._subclasses.fake_tensor import FakeTensor
+
+    mode = fake_mode()
+    fakes: list[torch.Tensor] = [FakeTensor(mode, example, torch.device("cpu")) for example in examples]
+    with _fakes_silenced(), mode:
+        yield fakes
+
+
+@functools.cache
+def fake_mode() -> Any:
+    """The mode of `faked`."""
+    with _imports.collection_paused():
+        importlib.import_module("torch._dynamo")
+    from torch._subclasses.fake_tensor import FakeTensorMode
+
+    mode = FakeTensorMode(allow_fallback_kernels=True)
+    mode.cache_enabled = False
+    return mode
+
+
+def uncompiled_module(root: Any, graph: torch.fx.Graph) -> torch.fx.GraphModule:
+    """A module of `graph` whose Python is written only if it is run."""
+    from torch.fx._lazy_graph_module import _LazyGraphModule
+
+    return _LazyGraphModule(root, graph)
 
 
 class _StandIns:
@@ -150,11 +187,12 @@ def gradients(
     ends: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor], seeds: Sequence[Any], keep: bool, nested: bool
 ) -> tuple[torch.Tensor | None, ...]:
     """``torch.autograd.grad``, with None for an unused input."""
-    if not isinstance(ends[0], Hollow):
+    fit = all((end.shape, end.dtype) == (seed.shape, seed.dtype) for end, seed in zip(ends, seeds, strict=True))
+    if not (isinstance(ends[0], Hollow) and fit):
         # A GPU's backward pass would get a thread of its own, where the thread-local state of this call is missing.
         with torch.autograd.set_multithreading_enabled(False):
             return torch.autograd.grad(ends, inputs, seeds, keep, nested, allow_unused=True)
-    # That function imports SymPy to check the seeds, which it did when this call was first traced.
+    # That function imports SymPy to check the seeds.
     with torch._C.DisableTorchFunction():
         arguments = tuple(seeds), keep, nested, tuple(inputs), True
         return torch.autograd.graph._engine_run_backward(tuple(ends), *arguments, accumulate_grad=False)
@@ -304,6 +342,11 @@ def inductor_code(graph: torch.fx.GraphModule, examples: list[Any], options: dic
     return "".join(written)
 
 
+def is_restricted(size: torch.SymInt) -> bool:
+    """Whether a compiler has assumed more about `size` than that it is at least 2."""
+    return size.node.expr.is_number or bool(size.node.shape_env.get_nontrivial_guards())
+
+
 @contextmanager
 def keeping_float64_scalars() -> Iterator[None]:
     """Compile in this block, or Dynamo takes a float64 input without axes for a float, and drops writes to it."""
@@ -324,12 +367,17 @@ def keeping_float64_scalars() -> Iterator[None]:
             os.environ[name] = before
 
 
-def built_with_inductors_flags(source: str) -> bytes:
-    """A shared library of C++ that Inductor wrote. Its way of building one has the headers precompiled."""
-    from torch._inductor import config
-    from torch._inductor.codecache import CppPythonBindingsCodeCache
+_libraries = itertools.count()
 
-    with config.patch({"cpp.vec_isa_ok": True}):
+
+def built_with_inductors_flags(source: str) -> bytes:
+    """A shared library of C++ that Inductor wrote."""
+    from torch._inductor import config
+    from torch._inductor.codecache import _HEADER_DIR, CppPythonBindingsCodeCache
+
+    # To precompile the headers takes as long as to read them twice, so it waits for a third library.
+    pays = next(_libraries) >= 2 or any(Path(_HEADER_DIR).glob("*.?ch"))
+    with config.patch({"cpp.vec_isa_ok": True, **({} if pays else {"cpp_cache_precompile_headers": False})}):
         entry = CppPythonBindingsCodeCache.load_pybinding(["int64_t"], source + '\nextern "C" void kernel(int64_t) {}')
     with open(entry.__self__.__file__, "rb") as library:
         return library.read()

@@ -44,12 +44,8 @@ class Request:
     @functools.cached_property
     def key(self) -> str:
         """Graphs with the same key can share their compiled code, across Cells and runs."""
-        switches = sorted(item for item in os.environ.items() if re.match("TORCHINDUCTOR_(?!.*CACHE)", item[0]))
-        # Dynamo would apply it to a graph that was traced without it.
-        autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
-        tools = launch.compiler_identity(), pipeline.enabled(), switches, autocast
         # A collective's shape depends on its group's size, which the code does not show.
-        return disk_cache.key(self.module.code, layouts(self.inputs), layouts(self.values), tools)
+        return disk_cache.key(self.module.code, layouts(self.inputs), layouts(self.values), tools())
 
 
 class Backend(ABC):
@@ -81,6 +77,14 @@ class Backend(ABC):
 
 class Unsuited(Exception):
     """A backend cannot take what the compiler made of a sound graph, so the passes are not to blame."""
+
+
+def tools() -> tuple[object, ...]:
+    """What compiled code depends on besides its graph."""
+    switches = sorted(item for item in os.environ.items() if re.match("TORCHINDUCTOR_(?!.*CACHE)", item[0]))
+    # Dynamo would apply it to a graph that was traced without it.
+    autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
+    return launch.compiler_identity(), pipeline.enabled(), switches, autocast
 
 
 def layouts(tensors: Sequence[torch.Tensor]) -> tuple[tuple[Any, ...], ...]:

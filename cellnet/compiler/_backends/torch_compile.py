@@ -78,10 +78,10 @@ def check_options() -> dict[str, Any]:
     return {"size_asserts": os.environ.get("TORCHINDUCTOR_SIZE_ASSERTS") == "1"}
 
 
-def under_dynamo(module: torch.fx.GraphModule, backend: Callable[..., Any]) -> Callable[..., Any]:
+def under_dynamo(module: torch.fx.GraphModule, backend: Callable[..., Any], dynamic: bool = False) -> Callable[..., Any]:
     with module.graph.inserting_before(next(node for node in module.graph.nodes if node.op != "placeholder")):
         module.graph.call_function(_stop_unless_compiling)
-    return torch.compile(views.for_any_strides(module), backend=backend, fullgraph=True, dynamic=False)
+    return torch.compile(views.for_any_strides(module), backend=backend, fullgraph=True, dynamic=dynamic)
 
 
 def first_call(compiled: Callable[..., Any], inputs: Sequence[torch.Tensor]) -> Any:

@@ -27,12 +27,15 @@ def for_any_strides(module: torch.fx.GraphModule) -> Callable[..., Any]:
 
     A kernel, or torch's compiler, may give a result other strides than the trace did, and the view then be impossible.
     """
-    written = graph_writes.written_nodes(module.graph)
-    for node in module.graph.nodes:
+    as_reshapes(module.graph)
+    return torch.fx.GraphModule(module, module.graph).forward
+
+
+def as_reshapes(graph: torch.fx.Graph) -> None:
+    written = graph_writes.written_nodes(graph)
+    for node in graph.nodes:
         if node.target in (aten.view.default, aten._unsafe_view.default) and node not in written:
             node.target = aten.reshape.default
-    module.recompile()
-    return module.forward
 
 
 def _source(node: Node) -> Any:

@@ -43,14 +43,14 @@ def stages(block: Block, moving: list[Node], state: list[Node], attributes: dict
         copies[node] = graph.node_copy(node, copy)
     if block.fork is None:
         graph.output([copy(node) for node in block.outputs])
-        return Stage(torch.fx.GraphModule(attributes, graph), result=block.result)
+        return Stage(_torch_private.uncompiled_module(attributes, graph), result=block.result)
     flag, yes, no = block.fork
     handed_on = [node for node in {**_needs(yes), **_needs(no)} if node not in set(state)]
     if not all(isinstance(node.meta.get("val"), torch.Tensor) for node in handed_on):
         raise Untraceable("branches after an operation whose shape depends on a tensor's value")
     graph.output([copy(node) for node in (flag, *handed_on)])
     following = stages(yes, handed_on, state, attributes), stages(no, handed_on, state, attributes)
-    return Stage(torch.fx.GraphModule(attributes, graph), following)
+    return Stage(_torch_private.uncompiled_module(attributes, graph), following)
 
 
 def _needs(block: Block) -> dict[Node, None]:

@@ -17,14 +17,12 @@ from torch.fx import Graph, GraphModule, Node
 from cellnet import _config, _torch_private
 from cellnet._torch_private import Hollow
 from cellnet.common._tracing import Untraceable
-from cellnet.compiler._support import disk_cache, error_sites
+from cellnet.compiler._support import disk_cache, error_sites, quick_trace
 
 Function = Callable[..., list[torch.Tensor]]
 
 # One function has a script for each mode, each side of a branch and each of its recent edits.
 _MOST_SCRIPTS = 16
-# Another library's operator could change its results' shapes without our knowing.
-_NAMESPACES = ("aten", "cellnet")
 _NAMED = (torch.dtype, torch.layout, torch.memory_format)
 
 
@@ -48,8 +46,8 @@ class Scripts:
     def __bool__(self) -> bool:
         return bool(self._stored)
 
-    def trace(self, function: Function) -> GraphModule:
-        """The graph of `function` from fake tensors. Its script is kept."""
+    def trace(self, function: Function, tracer: Callable[..., GraphModule]) -> GraphModule:
+        """The graph that `tracer` finds for `function`. Its script is kept."""
         writer = _Writer(enabled=bool(self._key))
 
         def watched(*fakes: torch.Tensor) -> list[torch.Tensor]:
@@ -60,7 +58,7 @@ class Scripts:
 
         # Each example is an object of its own, even where one tensor was passed twice.
         examples = [torch.empty(data.shape, dtype=data.dtype, device=data.device) for data in self._tensors]
-        module = _torch_private.trace_on_fake_tensors(watched, examples, writer.note)
+        module = tracer(watched, examples, writer.note)
         with contextlib.suppress(_Unwritable):
             scripts = list(dict.fromkeys([writer.script(module), *self._stored.values()]))[:_MOST_SCRIPTS]
             disk_cache.store(self._key, {f"{number}.json": script for number, script in enumerate(scripts)})
@@ -102,7 +100,8 @@ class _Tensors:
 
     def call(self, op: Any, args: Any, kwargs: dict[str, Any]) -> str:
         """All that the result of `op` and its nodes depend on. None stands for the function's return."""
-        if op and (op.namespace not in _NAMESPACES or _may_reshape(op, args)):
+        # Another library's operator could change its results' shapes without our knowing.
+        if op and not quick_trace.is_plain(op, args):
             raise _Unwritable
         literal = None
         if op is torch.ops.aten.lift_fresh.default and args[0].numel() == 1:
@@ -182,14 +181,7 @@ class _Prompter:
             node.meta["val"] = _decode(value, _hollow)
             if origin is not None and self._sites[origin] is not None:
                 node.meta[error_sites.SITE] = self._sites[origin]
-        return GraphModule(constants, graph)
-
-
-def _may_reshape(op: Any, args: Any) -> bool:
-    """Whether `op` can change the shape of a tensor that it is given, as it does with an empty ``out``."""
-    return torch.Tag.inplace_view in op.tags or any(
-        place >= len(args) for place in _torch_private.written_arguments(op)
-    )
+        return _torch_private.uncompiled_module(constants, graph)
 
 
 def _encode(value: Any, describe: Callable[[Any], dict[str, Any]]) -> Any:

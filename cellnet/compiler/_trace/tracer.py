@@ -10,13 +10,13 @@ from typing import Any
 
 import torch
 
-from cellnet import _imports, _torch_private
+from cellnet import _config, _imports, _torch_private
 from cellnet.common import Parameter, Tensor, Type, _tracing, _tree
 from cellnet.common._tracing import InPieces, NeedsSetUp, RunFirst, Untraceable
 from cellnet.compiler._guards.check import Guards
 from cellnet.compiler._guards.read_set import Opaque, ReadSet
 from cellnet.compiler._guards.saved_values import PLAIN, Slot, Whole
-from cellnet.compiler._support import error_sites, graph_writes, memory_overlap
+from cellnet.compiler._support import error_sites, graph_writes, memory_overlap, quick_trace
 from cellnet.compiler._trace import branch_masking, call_arguments
 from cellnet.compiler._trace.branch_splitting import Stage, stages
 from cellnet.compiler._trace.branch_tracing import Paths
@@ -136,11 +136,14 @@ def _record(call: _Call) -> tuple[torch.fx.GraphModule, list[Slot | Whole]]:
             call.read_set.undo()
 
     scripts = Scripts(call.function, call.tensors)
+    # Whatever goes wrong in the quick ways, the trace on fake tensors meets it again and knows what it means.
     if scripts:
-        # Whatever goes wrong, the trace on fake tensors meets it again and knows what it means.
         with suppress(Untraceable, Exception):
             return attempt(scripts.rehearse)
-    return attempt(scripts.trace)
+    if _config.device().type == "cpu":
+        with suppress(Untraceable, Exception):
+            return attempt(lambda function: scripts.trace(function, quick_trace.trace))
+    return attempt(lambda function: scripts.trace(function, _torch_private.trace_on_fake_tensors))
 
 
 def _run_observed(call: _Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import torch
 
-from cellnet.compiler._backends.cpu import codegen, memory_plan
+from cellnet.compiler._backends.cpu import assembly, memory_plan
 from cellnet.compiler._backends.cpu.memory_plan import Arena
 from cellnet.compiler._backends.cpu.runner import Binder, Code
 from cellnet.compiler._backends.protocol import Backend, Request, layouts
@@ -38,7 +38,7 @@ class CpuStep(Backend):
     def build(cls, request: Request) -> Self:
         if request.key not in _built:
             stored = disk_cache.load(request.key)
-            entry = stored or codegen.finished(request.optimized(), request.inputs)
+            entry = stored or assembly.finished(request.optimized(), request.inputs)
             _built[request.key] = Code(entry)
             if not stored:
                 disk_cache.store(request.key, entry)

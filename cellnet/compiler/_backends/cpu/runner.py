@@ -22,6 +22,7 @@ from cellnet.compiler._kernels import launch
 from cellnet.compiler._support import disk_cache, timing
 
 _ALLOCATE, _VIEW, _KERNEL = "empty_strided_cpu", "reinterpret_tensor", "torch.ops.cellnet.kernel.default"
+_NUMBER = "number"
 _LIBRARY = ("mm", "addmm", "bmm", "baddbmm", "convolution")
 _NAMES: dict[str, Any] = {
     "torch": torch,
@@ -32,6 +33,7 @@ _NAMES: dict[str, Any] = {
     "nan": math.nan,
     "extern_kernels": SimpleNamespace(**{name: getattr(torch, name) for name in _LIBRARY}),
     _ALLOCATE: lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device="cpu"),
+    _NUMBER: lambda value: torch.tensor(value, dtype=torch.float32, device="cpu"),
     _VIEW: lambda data, shape, strides, offset=0: data.as_strided(shape, strides, data.storage_offset() + offset),
 }
 
@@ -142,11 +144,16 @@ class Binder:
         """The value of `node`, if it is the same tensor in every call."""
         if isinstance(node, ast.Name):
             return self._fixed.get(node.id)
+        if isinstance(node, ast.Call) and _is(node, _NUMBER):
+            self._constant(number := _value(node))  # That keeps it alive.
+            return number
         if isinstance(node, ast.Call) and _is(node, _VIEW) and (base := self._fixed_view(node.args[0])) is not None:
             return _NAMES[_VIEW](base, *map(_value, node.args[1:]))
         return None
 
     def _address(self, node: ast.expr, contiguous: bool = False) -> str:
+        if isinstance(node, ast.Constant):  # A length.
+            return self._constant(ctypes.c_int64(_value(node)))
         view = self._fixed_view(node)
         if view is not None and (view.is_contiguous() or not contiguous):
             return self._constant(ctypes.c_void_p(view.data_ptr()))
@@ -195,7 +202,7 @@ def _buffer(call: Any) -> tuple[Any, ...] | None:
 def _label(statement: ast.stmt) -> str | None:
     """What a profile calls the work of `statement`."""
     call = _call(statement)
-    if call is None or _is(call, _ALLOCATE) or _is(call, _VIEW):
+    if call is None or ast.unparse(call.func) in (_ALLOCATE, _VIEW, _NUMBER):
         return None
     if _is(call, _KERNEL):
         return _value(call.args[0])

@@ -1,0 +1,147 @@
+"""Puts a finished step together from Inductor's code, for the whole graph or for each kind of piece that it has."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from cellnet import _torch_private
+from cellnet.compiler._backends.cpu import codegen, pieces, runner
+from cellnet.compiler._backends.cpu.codegen import Code
+from cellnet.compiler._backends.cpu.pieces import Cut, Piece, View
+from cellnet.compiler._backends.protocol import Unsuited, tools
+from cellnet.compiler._kernels import launch
+from cellnet.compiler._support import disk_cache
+
+#: Starting Inductor on a piece takes as long as this many operations.
+_PIECE_COST = 8
+#: A graph is cut if that saves the time of so many operations. Inductor joins more loops in a whole one.
+LEAST_SAVING = 100
+
+
+def finished(module: torch.fx.GraphModule, inputs: Sequence[torch.Tensor]) -> disk_cache.Entry:
+    """The finished form of `module`, which it uses up, for inputs like `inputs` that share no memory. Nothing runs."""
+    from cellnet.compiler._backends import inductor_fixes
+
+    examples = [torch.empty_strided(data.shape, data.stride(), dtype=data.dtype) for data in inputs]
+    code = _in_pieces(module, examples) or codegen.written(module, examples)
+    source = "\n".join([*code.body, f"[{', '.join(code.results)}]"])
+    if need := runner.unmet_need(source, [*code.inputs, *code.loops]):
+        raise Unsuited(f"Inductor's code uses `{need}`")
+    entry = {"step.json": json.dumps({"inputs": code.inputs, "loops": list(code.loops), "source": source}).encode()}
+    if code.loops:
+        with inductor_fixes.quoted_paths():
+            entry["loops.so"] = _torch_private.built_with_inductors_flags(codegen.library_source(code.loops))
+    return entry
+
+
+def _in_pieces(module: torch.fx.GraphModule, examples: list[torch.Tensor]) -> Code | None:
+    if len(module.graph.nodes) < LEAST_SAVING:
+        return None
+    try:
+        cut = Cut(module, examples)
+        kinds = {step.key: step for step in cut.steps if isinstance(step, Piece)}
+        cost = sum(len(piece.graph.nodes) - len(piece.inputs) + _PIECE_COST for piece in kinds.values())
+        if cost + LEAST_SAVING > cut.size - len(examples):
+            return None
+        return _Step(cut, {key: _code_of(piece) for key, piece in kinds.items()}).code()
+    except Exception:  # A fault that is not the cut's comes again with the whole graph.
+        return None
+
+
+def _code_of(piece: Piece) -> Code:
+    key = disk_cache.key("piece", piece.key, tools())
+    if (entry := disk_cache.load(key)) is None:
+        examples = [torch.empty_strided(shape, strides, dtype=dtype) for shape, dtype, strides, _ in piece.examples]
+        code = codegen.written(torch.fx.GraphModule({}, piece.graph), examples, piece.length is not None)
+        disk_cache.store(key, entry := {"piece.json": json.dumps(code).encode()})
+    return Code(*json.loads(entry["piece.json"]))
+
+
+class _Step:
+    """Writes the statements of all steps of `cut`, in the form of Inductor's."""
+
+    def __init__(self, cut: Cut, codes: dict[str, Code]) -> None:
+        self._cut, self._codes = cut, codes
+        self._numbers = {key: number for number, key in enumerate(codes)}
+
+    def code(self) -> Code:
+        lines = [
+            line
+            for place, step in enumerate(self._cut.steps)
+            for line in (self._use(step, place) if isinstance(step, Piece) else self._call(step))
+        ]
+        results = list(map(self._argument, self._cut.results))
+        loops = {
+            f"{name}_{self._numbers[key]}": loop for key, code in self._codes.items() for name, loop in code.loops.items()
+        }
+        return Code(list(map(_name, self._cut.inputs)), list(_freeing(lines, results)), results, loops, [])
+
+    def _call(self, node: Node) -> Iterator[str]:
+        members = [user for user in node.users if isinstance(node.meta.get("val"), list | tuple)]
+        if node.target is launch.OPERATOR:
+            for member in members:
+                shape, dtype, strides, _ = pieces.layout(member)
+                yield f"{_name(member)} = empty_strided_cpu({shape}, {strides}, {dtype})"
+            arguments = [node.args[0], *members, *node.args[2]]  # type: ignore[misc]
+            yield f"torch.ops.{node.target}({', '.join(map(self._argument, arguments))})"
+            return
+        given = [*map(self._argument, node.args), *(f"{k}={self._argument(v)}" for k, v in node.kwargs.items())]
+        yield f"{_name(node)} = torch.ops.{node.target}({', '.join(given)})"
+        yield from (f"{_name(member)} = {_name(node)}[{member.args[1]}]" for member in members)
+
+    def _use(self, piece: Piece, place: int) -> Iterator[str]:
+        code = self._codes[piece.key]
+        body = [line for line in code.body if not line.startswith("del ")]
+        names = {name: f"p{place}_{name}" for name in [*code.inputs, *_assigned(body)]}
+        names |= {name: f"{name}_{self._numbers[piece.key]}" for name in code.loops}
+        names |= dict.fromkeys(code.lengths, str(piece.length))
+        for name, source in zip(code.inputs, piece.inputs, strict=True):
+            yield f"{names[name]} = {_tensor(source) if isinstance(source, View) else f'number({source})'}"
+        yield from (_renamed(line, names) for line in body)
+        for node, result in zip(piece.results, code.results, strict=True):
+            shape, _, strides, _ = pieces.layout(node)
+            value = _renamed(result, names)
+            yield f"{_name(node)} = " + (f"reinterpret_tensor({value}, {shape}, {strides})" if piece.length else value)
+
+    def _argument(self, value: Any) -> str:
+        if isinstance(value, list | tuple):
+            return f"[{', '.join(map(self._argument, value))}]"
+        return _tensor(self._cut.view(value)) if isinstance(value, Node) else repr(value)
+
+
+def _name(node: Node) -> str:
+    return f"v_{node.name}"
+
+
+def _tensor(view: View) -> str:
+    base = pieces.layout(view.base)
+    shape, _, strides, offset = view.layout
+    if view.layout == base:
+        return _name(view.base)
+    return f"reinterpret_tensor({_name(view.base)}, {shape}, {strides}, {offset - base.offset})"
+
+
+# A name, or else a string or an attribute, in which no name is to be found.
+_TOKEN = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|\.?\w+""")
+
+
+def _renamed(line: str, names: dict[str, str]) -> str:
+    return _TOKEN.sub(lambda token: names.get(token[0], token[0]), line)
+
+
+def _assigned(lines: list[str]) -> list[str]:
+    return [match[1] for line in lines if (match := re.match(r"(\w+) = ", line))]
+
+
+def _freeing(lines: list[str], results: list[str]) -> Iterator[str]:
+    """`lines`, with each variable deleted after its last use."""
+    own = set(_assigned(lines))
+    last = {token: place for place, line in enumerate([*lines, *results]) for token in _TOKEN.findall(line)}
+    for place, line in enumerate(lines):
+        yield line
+        if done := [token for token in dict.fromkeys(_TOKEN.findall(line)) if token in own and last[token] == place]:
+            yield f"del {', '.join(done)}"
