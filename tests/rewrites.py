@@ -58,15 +58,20 @@ def with_gradients(function):
     return both
 
 
+def after_the_passes(function, inputs):
+    module = pipeline.optimized(make_fx(function, tracing_mode="fake")(*inputs))
+    launch.build(launch.kernels_in(module.graph))
+    return module
+
+
 def check(function, inputs, tolerance=1e-6):
     """Compare the result and the gradients, relative to each one's largest value. Returns the kernels' names."""
     function = with_gradients(function)
-    rewritten = pipeline.optimized(make_fx(function, tracing_mode="fake")(*inputs))
+    rewritten = after_the_passes(function, inputs)
     KernelByKernel(rewritten, tolerance).run(*inputs)
     for actual, expected in zip(rewritten(*inputs), function(*(tensor.double() for tensor in inputs)), strict=True):
         assert_close(actual, expected, tolerance, "The whole graph")
-    launches = rewritten.graph.find_nodes(op="call_function", target=launch.OPERATOR)
-    return " ".join(node.args[0] for node in launches)
+    return " ".join(launch.kernels_in(rewritten.graph))
 
 
 def whole_numbers(*shapes, seed=0):

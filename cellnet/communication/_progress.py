@@ -1,5 +1,6 @@
 """What the watchdog reads: how many collectives and steps this rank has begun, and what it is doing now."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ begun = Counter[str]()
 waiting: Wait | None = None
 building = False
 steps = 0
+seconds_building = 0.0
 #: Those of the steps that send nothing. Other ranks may wait long for a rank that takes them.
 local_steps = 0
 #: What the waits of this moment are for, if their own descriptions do not tell.
@@ -56,12 +58,13 @@ def in_order_to(text: str) -> Iterator[None]:
 @contextmanager
 def compiling() -> Iterator[None]:
     """Time in this block does not count against the ranks that wait for this one."""
-    global building
-    outer, building = building, True
+    global building, seconds_building
+    outer, building, start = building, True, time.monotonic()
     try:
         yield
     finally:
         building = outer
+        seconds_building += 0 if outer else time.monotonic() - start
 
 
 @contextmanager

@@ -166,7 +166,7 @@ class GraphCache:
         return outcome if isinstance(outcome, Refusal) else self._runnable(outcome)
 
     def _runnable(self, graph: tracer.Graph) -> Program:
-        return Program(graph, _config.settings.compile)
+        return Program(graph, _config.settings.compile, self.name)
 
     def stats(self) -> JitStats:
         programs = [entry for entries in self._entries.values() for entry in entries if isinstance(entry, Program)]

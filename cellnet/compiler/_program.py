@@ -11,7 +11,7 @@ from cellnet.common._wrapping import wrap
 from cellnet.compiler._backends import ladder
 from cellnet.compiler._backends.protocol import Backend, Request
 from cellnet.compiler._backends.traced import Traced
-from cellnet.compiler._support import build_lock, error_sites, graph_writes, memory_overlap
+from cellnet.compiler._support import build_lock, error_sites, graph_writes, memory_overlap, progress
 from cellnet.compiler._trace import call_arguments
 from cellnet.compiler._trace.branch_splitting import Stage
 from cellnet.compiler._trace.tracer import Graph
@@ -20,11 +20,11 @@ from cellnet.compiler._trace.tracer import Graph
 class Program:
     """Runs `graph`: as traced, or with `compile` through ``torch.compile`` and on a GPU as CUDA graphs."""
 
-    def __init__(self, graph: Graph, compile: bool) -> None:
+    def __init__(self, graph: Graph, compile: bool, name: str = "a graph") -> None:
         self.guards, self.state = graph.guards, graph.state
         # The guards hold a tensor that was not contiguous to its strides.
         self._slots = [(slot, _data(slot.value).is_contiguous()) for slot in graph.slots]
-        self.first = Part(graph.first, len(graph.state), compile)
+        self.first = Part(graph.first, len(graph.state), compile, name)
         self.written = memory_overlap.Memory({id(data): data for data in self._written_state()}.values())
 
     def __call__(self, tensors: list[torch.Tensor]) -> Any:
@@ -73,13 +73,15 @@ def _in_c_order(data: torch.Tensor) -> torch.Tensor:
 class Part:
     """Runs one stage, whose last `fixed` inputs are state. It is compiled when it is first reached."""
 
-    def __init__(self, stage: Stage, fixed: int, compile: bool) -> None:
+    def __init__(self, stage: Stage, fixed: int, compile: bool, name: str = "a graph") -> None:
         self.module, self.result = stage.module, stage.result
-        self.following: list[Part] = [Part(later, fixed, compile) for later in stage.following or ()]
+        self.following: list[Part] = [Part(later, fixed, compile, name) for later in stage.following or ()]
         self.compiles = compile
         #: None until it is built.
         self.backend: Backend | None = None if compile else Traced(stage.module)
         self.fixed = fixed
+        #: What the report of a long compile calls it.
+        self.name = name
         #: For `CELLNET_VERIFY`: a copy that also returns its random draws.
         self.revealing: Part | None = None
 
@@ -111,5 +113,6 @@ class Part:
     def _build(self, *inputs: torch.Tensor) -> Sequence[torch.Tensor]:
         with build_lock.alone(), signals.sparing_children():
             if self.backend is None or self.backend.is_stale():  # Another thread may have built it meanwhile.
-                self.backend = ladder.build(Request(self.module, inputs, len(inputs) - self.fixed))
+                with progress.reported(f"{self.name} ({len(self.module.graph.nodes):,} operations)"):
+                    self.backend = ladder.build(Request(self.module, inputs, len(inputs) - self.fixed))
             return self.backend(*inputs)

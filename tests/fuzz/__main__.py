@@ -16,6 +16,7 @@ parser.add_argument("--compiled", action="store_true", help="compile them too")
 parser.add_argument(
     "--kernels", action="store_true", help="more of the layers that have kernels, which run at any size"
 )
+parser.add_argument("--pieces", action="store_true", help="with --compiled, cut each graph as large ones are cut")
 parser.add_argument("--batch", type=int, help="programs in one graph (default: 8 compiled, or else 1)")
 options = parser.parse_args()
 faulthandler.enable()
@@ -24,7 +25,10 @@ size = options.batch or (8 if options.compiled else 1)
 outcome, start = compare.Outcome(), time.monotonic()
 for seed in range(options.seed, options.seed + options.programs, size):
     known = len(outcome.findings)
-    with compare.kernels_at_any_size(outcome) if options.kernels else nullcontext():
+    with (
+        compare.kernels_at_any_size(outcome) if options.kernels else nullcontext(),
+        compare.in_pieces(outcome) if options.pieces else nullcontext(),
+    ):
         compare.check(seed, size, options.compiled, outcome, options.kernels)
     for description, source in outcome.findings[known:]:
         print(f"FOUND {description}\n{source}", flush=True)

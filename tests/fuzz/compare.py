@@ -1,5 +1,9 @@
 """Runs a batch of programs in float64, op by op, traced and compiled, and finds those that differ."""
 
+import math
+import os
+import tempfile
+import traceback
 import warnings
 from collections import Counter
 from contextlib import contextmanager
@@ -13,6 +17,8 @@ from cellnet import Tensor, compiler
 from cellnet.common import _tree
 from cellnet.compiler import _jit
 from cellnet.compiler._backends import pipeline
+from cellnet.compiler._backends.cpu import assembly, backend
+from cellnet.compiler._backends.protocol import Unsuited
 from cellnet.compiler._backends.traced import Traced
 from cellnet.compiler._kernels import launch
 from cellnet.compiler._kernels.channels_last import convolutions
@@ -41,8 +47,8 @@ def kernels_at_any_size(outcome):
 
     def optimized(module):
         module = passes(module)
-        for node in module.graph.find_nodes(op="call_function", target=launch.OPERATOR):
-            outcome.kernels[node.args[0].partition("<")[0]] += 1
+        launch.build(names := launch.kernels_in(module.graph))
+        outcome.kernels.update(name.partition("<")[0] for name in names)
         return module
 
     passes, run_as_traced, gain = pipeline.optimized, Traced.__init__, convolutions.winograd_gain
@@ -52,6 +58,32 @@ def kernels_at_any_size(outcome):
         mock.patch.object(convolutions, "winograd_gain", lambda layer: 1e9 * gain(layer)),
         mock.patch.object(row_sums, "_MIN_SIZE", 0),
         mock.patch.object(gelu, "_MIN_SIZE", 0),
+    ):
+        yield
+
+
+@contextmanager
+def in_pieces(outcome):
+    """In this block every compiled graph is cut into pieces if it can be, whatever that saves."""
+
+    def counted(*args):
+        try:
+            code = cut(*args)
+        except Unsuited as error:
+            outcome.counts[f"not cut, since {error}"] += 1
+            raise
+        except Exception as error:
+            outcome.findings.append((f"in pieces: {error!r}", traceback.format_exc()))
+            raise
+        outcome.counts["graphs in pieces"] += 1
+        return code
+
+    cut = assembly._in_pieces
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, CELLNET_CACHE_DIR=folder),
+        mock.patch.object(backend, "_built", {}),
+        mock.patch.multiple(assembly, LEAST_SAVING=-math.inf, _in_pieces=counted),
     ):
         yield
 

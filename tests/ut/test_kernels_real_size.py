@@ -5,16 +5,14 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from torch.fx.experimental.proxy_tensor import make_fx
 
 from cellnet import ops
 from cellnet.common import _tracing
 from cellnet.common._wrapping import wrap
-from cellnet.compiler._backends import pipeline
 from cellnet.compiler._kernels import half, launch
 from cellnet.compiler._support import cpu_info
 from cellnet.ops import _recurrence
-from tests.rewrites import check, whole_numbers, with_gradients
+from tests.rewrites import after_the_passes, check, whole_numbers, with_gradients
 from tests.ut import test_kernels
 from tests.ut.test_kernels import check_with_each_special_value, draws, pair
 
@@ -27,10 +25,6 @@ def normal(draw, *shapes):
     return [torch.randn(shape, generator=generator) for shape in shapes]
 
 
-def rewritten(function, inputs):
-    return pipeline.optimized(make_fx(function, tracing_mode="fake")(*inputs))
-
-
 @pytest.mark.parametrize("window", [(3, 3), None])
 @draws("two threads")
 def test_winograd_is_within_a_tenth_of_its_promised_error(draw, window):
@@ -40,7 +34,7 @@ def test_winograd_is_within_a_tenth_of_its_promised_error(draw, window):
     assert check(lambda x, w, b: F.conv2d(x, w, b, 1, padding), tensors, 1e-5).count("Winograd") == 3
     tensors[0][1, 2, 3, 4] = draw.choice([math.nan, math.inf])
     layer = with_gradients(lambda x, w, b: F.conv2d(x, w, b, 1, padding))
-    for ours, exact in zip(rewritten(layer, tensors)(*tensors), layer(*tensors), strict=True):
+    for ours, exact in zip(after_the_passes(layer, tensors)(*tensors), layer(*tensors), strict=True):
         assert not ours[~exact.isfinite()].isfinite().any()
 
 
@@ -111,7 +105,7 @@ def test_batch_normalization_with_each_activation(draw, training):
     assert kernels.count("::gradients<Of") == len(ACTIVATIONS) and "relu, Of<formulas::add" in kernels
     inputs[0][1, 1, 2, 2] = math.nan
     function = with_gradients(layers)
-    assert torch.equal(rewritten(function, inputs)(*inputs)[0].isnan(), function(*inputs)[0].isnan())
+    assert torch.equal(after_the_passes(function, inputs)(*inputs)[0].isnan(), function(*inputs)[0].isnan())
 
 
 def masks(draw, batch, heads, queries, keys):
@@ -153,7 +147,7 @@ def test_attention_that_is_written_out(draw, names):
     for spoiled in range(3):
         changed = [tensor.clone() for tensor in inputs]
         changed[spoiled][0, 0, -1, 1] = math.nan
-        for ours, exact in zip(rewritten(function, changed)(*changed), function(*changed), strict=True):
+        for ours, exact in zip(after_the_passes(function, changed)(*changed), function(*changed), strict=True):
             assert torch.equal(ours.isnan(), exact.isnan())
 
 
@@ -247,7 +241,7 @@ def test_half_precision_runs_on_the_float32_kernels(dtype, monkeypatch):
 
     function, inputs = with_gradients(layers), whole_numbers((2, 8, 6, 6), (8, 1, 3, 3), 8, (16, 4))
     inputs[0][0] *= 2
-    module = rewritten(function, inputs)
+    module = after_the_passes(function, inputs)
     kernels = " ".join(node.args[0] for node in module.graph.find_nodes(op="call_function", target=launch.OPERATOR))
     assert all(name in kernels for name in ("Depthwise", "formulas::rounded", "Attention", "Product"))
     ours, exact = module(*inputs), function(*inputs)

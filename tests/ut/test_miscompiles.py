@@ -1,5 +1,6 @@
 """Programs that torch alone gets wrong, the fuzzer that looks for more, and the rungs below a finished step."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -12,19 +13,24 @@ import torch
 import cellnet
 from cellnet import CellnetWarning, Parameter, Tensor, _messages, compiler, jit, nn, ops
 from cellnet.compiler._backends import ladder, pipeline, torch_compile
-from cellnet.compiler._backends.cpu import codegen
+from cellnet.compiler._backends.cpu import assembly, codegen
 from tests.fuzz import compare
 from tests.miscompiled import Copies, InPlace, run_in_both_modes
 
 
 @pytest.mark.compiles
-@pytest.mark.parametrize("rung", ["finished step", "torch.compile"])
+@pytest.mark.parametrize("rung", ["finished step", "pieces", "torch.compile"])
 def test_copies_and_in_place_operations_keep_their_order_when_compiled(rung, monkeypatch):
     if rung == "torch.compile":
         monkeypatch.setattr(ladder, "BACKENDS", ladder.BACKENDS[-1:])
-    (expected, _), (found, counts) = run_in_both_modes(lambda: nn.SequentialCell(Copies(), InPlace(1e-12), InPlace(0)))
+    with compare.in_pieces(outcome := compare.Outcome()) if rung == "pieces" else contextlib.nullcontext():
+        (expected, _), (found, counts) = run_in_both_modes(
+            lambda: nn.SequentialCell(Copies(), InPlace(1e-12), InPlace(0))
+        )
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
-    assert counts.rungs == (rung,)
+    if rung == "pieces":
+        assert outcome.counts == {"graphs in pieces": 1}, outcome.findings
+    assert counts.rungs == (rung.replace("pieces", "finished step"),)
 
 
 @pytest.mark.parametrize("view", [lambda w: w[:], lambda w: w.T, lambda w: w[::-1][::-1] * 1], ids=["all", "T", "copy"])
@@ -135,7 +141,7 @@ def fail(*_):
     [
         ([(codegen, "_function", lambda tree: (_ for _ in ()).throw(KeyError("call")))], "torch.compile", "'call'"),
         ([(pipeline, "optimized", fail)], "torch.compile", "ImportError: cannot import name 'moved'"),
-        ([(codegen, "finished", fail), (torch_compile, "_compiled", fail)], "traced", "cannot import name 'moved'"),
+        ([(assembly, "finished", fail), (torch_compile, "_compiled", fail)], "traced", "cannot import name 'moved'"),
     ],
     ids=["Inductor's code has changed", "a pass fails", "a name has moved"],
 )

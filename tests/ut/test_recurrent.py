@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cellnet
-from cellnet import Tensor, _torch_private, nn
+from cellnet import Tensor, nn
+from cellnet.compiler._trace.trace_cache import Scripts
 
 KINDS = ["LSTM", "GRU", "RNN"]
 
@@ -36,10 +37,8 @@ def test_with_lengths_each_sequence_gives_what_it_gives_alone_whatever_the_paddi
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_graph_does_not_grow_with_the_sequence(graph_mode, kind, monkeypatch):
-    graphs, trace = [], _torch_private.trace_on_fake_tensors
-    monkeypatch.setattr(
-        _torch_private, "trace_on_fake_tensors", lambda *args: graphs.append(trace(*args)) or graphs[-1]
-    )
+    graphs, trace = [], Scripts.trace
+    monkeypatch.setattr(Scripts, "trace", lambda *args: graphs.append(trace(*args)) or graphs[-1])
     layer = getattr(nn, kind)(2, 3)
     for length in 3, 300:
         cellnet.grad(layer, 0, layer.trainable_params())(normal(length, 2, 2))

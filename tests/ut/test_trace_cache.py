@@ -5,22 +5,23 @@ import pytest
 import torch
 
 import cellnet
-from cellnet import CellnetWarning, Parameter, Tensor, _torch_private, compiler, jit, nn, ops
+from cellnet import CellnetWarning, Parameter, Tensor, compiler, jit, nn, ops
 from cellnet.compiler import _jit
 from cellnet.compiler._backends import ladder
 from cellnet.compiler._backends.protocol import Request
 from cellnet.compiler._backends.traced import Traced
+from cellnet.compiler._trace.trace_cache import Scripts
 from cellnet.models import LeNet, ResNet20
 
 
 @pytest.fixture(autouse=True)
 def fake_traces(tmp_path, monkeypatch):
-    """A list that grows with each trace on fake tensors. Graphs run as traced."""
+    """A list that grows with each trace that needs fake tensors. Graphs run as traced."""
     monkeypatch.setenv("CELLNET_CACHE_DIR", str(tmp_path))
     cellnet.set_context(mode=cellnet.GRAPH_MODE, compile=True)
     monkeypatch.setattr(ladder, "build", Traced.build)
-    traces, trace = [], _torch_private.trace_on_fake_tensors
-    monkeypatch.setattr(_torch_private, "trace_on_fake_tensors", lambda *args: traces.append(1) or trace(*args))
+    traces, trace = [], Scripts.trace
+    monkeypatch.setattr(Scripts, "trace", lambda *args: (trace(*args), traces.append(1))[0])
     return traces
 
 

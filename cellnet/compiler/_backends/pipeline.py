@@ -7,7 +7,6 @@ from collections.abc import Callable
 import torch
 
 from cellnet import _checks, _torch_private
-from cellnet.compiler._kernels import launch
 from cellnet.compiler._kernels.attention.rules import own_attention
 from cellnet.compiler._kernels.batch_lanes.rules import batch_in_lanes
 from cellnet.compiler._kernels.channels_last.rules import channels_last, winograd
@@ -43,6 +42,4 @@ def optimized(module: torch.fx.GraphModule) -> torch.fx.GraphModule:
     graph = copy.deepcopy(module.graph)
     for name in enabled():
         _PASSES[name](graph)
-    launches = graph.find_nodes(op="call_function", target=launch.OPERATOR)
-    launch.build(str(node.args[0]) for node in launches)
     return _torch_private.uncompiled_module(module, graph)

@@ -50,6 +50,8 @@ def _compiled(module: torch.fx.GraphModule, inputs: Sequence[torch.Tensor]) -> C
     """`module` under ``torch.compile``, built for `inputs`. Nothing runs."""
     from cellnet.compiler._backends import inductor_fixes
 
+    launch.build(launch.kernels_in(module.graph))
+
     def backend(graph: torch.fx.GraphModule, taken: list[torch.Tensor]) -> Callable[..., Any]:
         # Timing could pick another order of summation on each rank and in each run, so that replicas drift apart.
         untimed = {"deterministic": any(data.is_cuda for data in inputs)}
@@ -78,7 +80,9 @@ def check_options() -> dict[str, Any]:
     return {"size_asserts": os.environ.get("TORCHINDUCTOR_SIZE_ASSERTS") == "1"}
 
 
-def under_dynamo(module: torch.fx.GraphModule, backend: Callable[..., Any], dynamic: bool = False) -> Callable[..., Any]:
+def under_dynamo(
+    module: torch.fx.GraphModule, backend: Callable[..., Any], dynamic: bool = False
+) -> Callable[..., Any]:
     with module.graph.inserting_before(next(node for node in module.graph.nodes if node.op != "placeholder")):
         module.graph.call_function(_stop_unless_compiling)
     return torch.compile(views.for_any_strides(module), backend=backend, fullgraph=True, dynamic=dynamic)

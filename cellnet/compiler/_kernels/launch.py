@@ -1,6 +1,8 @@
 """Builds the kernels' C++ templates for given sizes, and runs them as one torch operator."""
 
 import ctypes
+import functools
+import itertools
 import json
 import os
 import platform
@@ -8,14 +10,16 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
 from cellnet import _imports
-from cellnet.compiler._support import disk_cache
+from cellnet.compiler._support import disk_cache, shared_work
 
 # By torch's name for the CPU's vector unit: floats in a vector, vector registers, and the compiler's flags.
 _TARGETS = {"AVX512": (16, 32, ["-mavx512f", "-mavx512dq", "-mfma"]), "AVX2": (8, 16, ["-mavx2", "-mfma"])}
@@ -66,20 +70,37 @@ def name(template: str, sizes: Iterable[int], function: str, *flags: object) -> 
 
 def build(names: Iterable[str]) -> None:
     """Make the kernels with these names ready to run."""
+    with building(names):
+        pass
+
+
+@contextmanager
+def building(names: Iterable[str]) -> Iterator[None]:
+    """`build` on other threads, while this block runs. Each template's kernels are one library."""
     threads, wanted = torch.get_num_threads(), sorted(set(names))
-    if all((kernel, threads) in _functions for kernel in wanted):
-        return
-    source = "".join(f'#include "{header.relative_to(_HEADERS)}"\n' for header in sorted(_HEADERS.glob("*/*.h")))
-    source += "".join(f"EXPORT(kernel{index}, {kernel})\n" for index, kernel in enumerate(wanted))
-    flags = _flags(threads)
-    key = disk_cache.key(source, flags, compiler_identity())
-    entry = disk_cache.load(key)
-    if entry is None:
-        entry = {"kernels.so": _compiled(source, flags)}
-        disk_cache.store(key, entry)
-    library = load_library(entry["kernels.so"])
-    for index, kernel in enumerate(wanted):
-        _functions[kernel, threads] = ctypes.CFUNCTYPE(None).in_dll(library, f"kernel{index}")
+    flags, groups = _flags(threads), {}
+    for template, members in itertools.groupby(wanted, lambda kernel: kernel.partition("<")[0]):
+        kernels = list(members)
+        if not all((kernel, threads) in _functions for kernel in kernels):
+            groups[disk_cache.key(kernels, flags, compiler_identity())] = template, kernels
+    builders = [(key, functools.partial(_library_of, *group, flags)) for key, group in groups.items()]
+    with ThreadPoolExecutor(threads) as pool:
+        shares = [pool.submit(shared_work.entries, dict(builders[n::threads])) for n in range(threads) if builders[n:]]
+        yield
+    for key, entry in (item for share in shares for item in share.result().items()):
+        library = load_library(entry["kernels.so"])
+        for index, kernel in enumerate(groups[key][1]):
+            _functions[kernel, threads] = ctypes.CFUNCTYPE(None).in_dll(library, f"kernel{index}")
+
+
+def kernels_in(graph: torch.fx.Graph) -> list[str]:
+    return [str(node.args[0]) for node in graph.find_nodes(op="call_function", target=OPERATOR)]
+
+
+def _library_of(template: str, kernels: list[str], flags: list[str]) -> disk_cache.Entry:
+    [header] = (path for path in _HEADERS.glob("*/*.h") if f"struct {template} {{" in path.read_text())
+    exports = "".join(f"EXPORT(kernel{index}, {kernel})\n" for index, kernel in enumerate(kernels))
+    return {"kernels.so": _compiled(f'#include "{header.relative_to(_HEADERS)}"\n{exports}', flags)}
 
 
 def function(kernel: str) -> Callable[..., None]:

@@ -30,7 +30,7 @@ def key(*parts: object) -> str:
 
 def load(name: str) -> Entry | None:
     """The entry, unless it is missing, damaged or not this user's alone."""
-    limit, path = _limit(), _folder() / f"{name}.zip"
+    limit, path = _limit(), folder() / f"{name}.zip"
     try:
         with open(path, "rb") as file, zipfile.ZipFile(file) as archive:
             members = archive.infolist()
@@ -49,31 +49,42 @@ def load(name: str) -> Entry | None:
 
 def store(name: str, entry: Entry) -> None:
     """Keep `entry`, and drop those unused for longest to stay in the limit. Ranks may all do this at once."""
-    limit, folder = _limit(), _folder()
+    limit, home = _limit(), folder()
     if not limit:
         return
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not _is_private(folder.stat()):
-            raise PermissionError("it belongs to another user, or others can write to it")
-        descriptor, draft = tempfile.mkstemp(".part", dir=folder)
+        prepare()
+        descriptor, draft = tempfile.mkstemp(".part", dir=home)
         try:
             with open(descriptor, "wb") as file, zipfile.ZipFile(file, "w") as archive:
                 archive.comment = _label(name, list(entry))
                 for member, content in entry.items():
                     archive.writestr(member, content)
-            os.replace(draft, folder / f"{name}.zip")
+            os.replace(draft, home / f"{name}.zip")
         finally:
             Path(draft).unlink(missing_ok=True)
-        _trim(folder, limit)
+        _trim(home, limit)
     except OSError as error:
         _messages.warn_once(
-            f"Compiled steps cannot be kept in {folder} ({error.strerror or error}), so each run compiles anew. "
+            f"Compiled steps cannot be kept in {home} ({error.strerror or error}), so each run compiles anew. "
             "Name another folder in CELLNET_CACHE_DIR, or set CELLNET_CACHE_MIB=0."
         )
 
 
-def _folder() -> Path:
+def is_on() -> bool:
+    return _limit() > 0
+
+
+def prepare() -> None:
+    """Make the folder, or raise an OSError if nothing is to be kept in it."""
+    if not is_on():
+        raise PermissionError("it is turned off")
+    folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not _is_private(folder().stat()):
+        raise PermissionError("it belongs to another user, or others can write to it")
+
+
+def folder() -> Path:
     return Path(os.environ.get("CELLNET_CACHE_DIR") or platformdirs.user_cache_dir("cellnet")) / "built"
 
 
@@ -89,9 +100,9 @@ def _is_private(status: os.stat_result) -> bool:
     return status.st_uid == os.getuid() and not status.st_mode & 0o022
 
 
-def _trim(folder: Path, limit: int) -> None:
+def _trim(home: Path, limit: int) -> None:
     files = []
-    for path in [*folder.glob("*.zip"), *folder.glob("*.part")]:
+    for path in [*home.glob("*.zip"), *home.glob("*.part")]:
         with contextlib.suppress(FileNotFoundError):
             files.append((path.stat(), path))
     for status, path in sorted(files, key=lambda file: -file[0].st_mtime_ns):

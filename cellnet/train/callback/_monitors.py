@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 from cellnet import _checks
+from cellnet.communication import _progress
 from cellnet.train._callback_protocol import Callback, RunContext
 from cellnet.train._losses import check_losses, last_loss, require_finite
 from cellnet.train.callback._run_info import rank, say, step_in_epoch
@@ -100,7 +101,7 @@ class ProgressBar(_Clock):
     def __init__(self, seconds: float = 0.5) -> None:
         self._seconds = _checks.number("ProgressBar", "seconds", seconds)
         self._bar: Any = None
-        self._due = 0.0
+        self._due = self._compiling = 0.0
 
     def on_train_epoch_begin(self, run_context: RunContext) -> None:
         if self._bar is None and rank() == 0:
@@ -109,6 +110,7 @@ class ProgressBar(_Clock):
             params = run_context.original_args()
             total = params.batch_num and params.batch_num * params.epoch_num
             self._bar = tqdm(total=total, initial=params.cur_step_num, unit="step", mininterval=0, miniters=0)
+            self._compiling = _progress.seconds_building
 
     def on_train_step_end(self, run_context: RunContext) -> None:
         if self._bar is not None and time.monotonic() >= self._due:
@@ -129,6 +131,10 @@ class ProgressBar(_Clock):
         position = params._position  # Earlier epochs may have had other lengths.
         before, left = position.steps - position.step, params._last_epoch - position.epoch
         self._bar.total = params.batch_num and before + params.batch_num * left
+        # A compile says nothing about the time that is left.
+        spent, self._compiling = _progress.seconds_building - self._compiling, _progress.seconds_building
+        self._bar.start_t += spent
+        self._bar.last_print_t += spent
         self._bar.set_description(f"epoch {params.cur_epoch_num}/{params._last_epoch}", refresh=False)
         self._bar.set_postfix_str(f"loss {last_loss(params):.4f}", refresh=False)
         self._bar.update(params.cur_step_num - self._bar.n)

@@ -1,8 +1,10 @@
 """Puts a finished step together from Inductor's code, for the whole graph or for each kind of piece that it has."""
 
+import functools
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -12,9 +14,9 @@ from cellnet import _torch_private
 from cellnet.compiler._backends.cpu import codegen, pieces, runner
 from cellnet.compiler._backends.cpu.codegen import Code
 from cellnet.compiler._backends.cpu.pieces import Cut, Piece, View
-from cellnet.compiler._backends.protocol import Unsuited, tools
+from cellnet.compiler._backends.protocol import Request, Unsuited, tools
 from cellnet.compiler._kernels import launch
-from cellnet.compiler._support import disk_cache
+from cellnet.compiler._support import disk_cache, shared_work
 
 #: Starting Inductor on a piece takes as long as this many operations.
 _PIECE_COST = 8
@@ -22,43 +24,60 @@ _PIECE_COST = 8
 LEAST_SAVING = 100
 
 
-def finished(module: torch.fx.GraphModule, inputs: Sequence[torch.Tensor]) -> disk_cache.Entry:
-    """The finished form of `module`, which it uses up, for inputs like `inputs` that share no memory. Nothing runs."""
-    from cellnet.compiler._backends import inductor_fixes
+def finished(request: Request) -> disk_cache.Entry:
+    """The finished form of the graph, for inputs that share no memory. Nothing runs."""
+    module = request.optimized()
+    with launch.building(launch.kernels_in(module.graph)):
+        code = _code(request, module)
+        source = "\n".join([*code.body, f"[{', '.join(code.results)}]"])
+        if need := runner.unmet_need(source, [*code.inputs, *code.loops]):
+            raise Unsuited(f"Inductor's code uses `{need}`")
+        step = {"inputs": code.inputs, "loops": list(code.loops), "source": source}
+        return {"step.json": json.dumps(step).encode()} | (_library(code) if code.loops else {})
 
-    examples = [torch.empty_strided(data.shape, data.stride(), dtype=data.dtype) for data in inputs]
-    code = _in_pieces(module, examples) or codegen.written(module, examples)
-    source = "\n".join([*code.body, f"[{', '.join(code.results)}]"])
-    if need := runner.unmet_need(source, [*code.inputs, *code.loops]):
-        raise Unsuited(f"Inductor's code uses `{need}`")
-    entry = {"step.json": json.dumps({"inputs": code.inputs, "loops": list(code.loops), "source": source}).encode()}
-    if code.loops:
+
+def _library(code: Code) -> disk_cache.Entry:
+    def build() -> disk_cache.Entry:
+        from cellnet.compiler._backends import inductor_fixes
+
         with inductor_fixes.quoted_paths():
-            entry["loops.so"] = _torch_private.built_with_inductors_flags(codegen.library_source(code.loops))
-    return entry
+            return {"loops.so": _torch_private.built_with_inductors_flags(source)}
+
+    source = codegen.library_source(code.loops)
+    return shared_work.entry(disk_cache.key(source, tools()), build)
+
+
+def _code(request: Request, module: torch.fx.GraphModule) -> Code:
+    examples = [torch.empty_strided(data.shape, data.stride(), dtype=data.dtype) for data in request.inputs]
+    with suppress(Exception):  # A fault that is not the cut's comes again with the whole graph.
+        if len(module.graph.nodes) > LEAST_SAVING and (code := _in_pieces(module, examples)):
+            return code
+    key = disk_cache.key("whole", request.key, request.with_passes)
+    return _read(shared_work.entry(key, lambda: _written(module, examples)))
 
 
 def _in_pieces(module: torch.fx.GraphModule, examples: list[torch.Tensor]) -> Code | None:
-    if len(module.graph.nodes) < LEAST_SAVING:
+    cut = Cut(module, examples)
+    kinds = {step.key: step for step in cut.steps if isinstance(step, Piece)}
+    cost = sum(len(piece.graph.nodes) - len(piece.inputs) + _PIECE_COST for piece in kinds.values())
+    if cost + LEAST_SAVING > cut.size - len(examples):
         return None
-    try:
-        cut = Cut(module, examples)
-        kinds = {step.key: step for step in cut.steps if isinstance(step, Piece)}
-        cost = sum(len(piece.graph.nodes) - len(piece.inputs) + _PIECE_COST for piece in kinds.values())
-        if cost + LEAST_SAVING > cut.size - len(examples):
-            return None
-        return _Step(cut, {key: _code_of(piece) for key, piece in kinds.items()}).code()
-    except Exception:  # A fault that is not the cut's comes again with the whole graph.
-        return None
+    keys = {kind: disk_cache.key("piece", kind, tools()) for kind in kinds}
+    entries = shared_work.entries({keys[kind]: functools.partial(_for, piece) for kind, piece in kinds.items()})
+    return _Step(cut, {kind: _read(entries[key]) for kind, key in keys.items()}).code()
 
 
-def _code_of(piece: Piece) -> Code:
-    key = disk_cache.key("piece", piece.key, tools())
-    if (entry := disk_cache.load(key)) is None:
-        examples = [torch.empty_strided(shape, strides, dtype=dtype) for shape, dtype, strides, _ in piece.examples]
-        code = codegen.written(torch.fx.GraphModule({}, piece.graph), examples, piece.length is not None)
-        disk_cache.store(key, entry := {"piece.json": json.dumps(code).encode()})
-    return Code(*json.loads(entry["piece.json"]))
+def _for(piece: Piece) -> disk_cache.Entry:
+    examples = [torch.empty_strided(shape, strides, dtype=dtype) for shape, dtype, strides, _ in piece.examples]
+    return _written(torch.fx.GraphModule({}, piece.graph), examples, piece.length is not None)
+
+
+def _written(module: torch.fx.GraphModule, examples: list[torch.Tensor], any_length: bool = False) -> disk_cache.Entry:
+    return {"code.json": json.dumps(codegen.written(module, examples, any_length)).encode()}
+
+
+def _read(entry: disk_cache.Entry) -> Code:
+    return Code(*json.loads(entry["code.json"]))
 
 
 class _Step:
@@ -76,7 +95,9 @@ class _Step:
         ]
         results = list(map(self._argument, self._cut.results))
         loops = {
-            f"{name}_{self._numbers[key]}": loop for key, code in self._codes.items() for name, loop in code.loops.items()
+            f"{name}_{self._numbers[key]}": loop
+            for key, code in self._codes.items()
+            for name, loop in code.loops.items()
         }
         return Code(list(map(_name, self._cut.inputs)), list(_freeing(lines, results)), results, loops, [])
 

@@ -38,7 +38,7 @@ class CpuStep(Backend):
     def build(cls, request: Request) -> Self:
         if request.key not in _built:
             stored = disk_cache.load(request.key)
-            entry = stored or assembly.finished(request.optimized(), request.inputs)
+            entry = stored or assembly.finished(request)
             _built[request.key] = Code(entry)
             if not stored:
                 disk_cache.store(request.key, entry)

@@ -134,7 +134,11 @@ class Cut:
                     raise Unsuited("an operation writes to memory that it also sees in another way")
             own.update(_members(node))
             written.update(self._written(node))
-            if _is_absorbed(node) and _size(node) > 1 and not any(_is_ours(self._order[use]) for use in self._uses[node]):
+            if (
+                _is_absorbed(node)
+                and _size(node) > 1
+                and not any(_is_ours(self._order[use]) for use in self._uses[node])
+            ):
                 busy_until = max([busy_until, *self._uses[node]])
 
     def _piece(self, first: int, end: int) -> Piece:
