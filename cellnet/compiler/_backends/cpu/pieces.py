@@ -71,7 +71,9 @@ class Cut:
                 self._uses[base].append(place)
         self._order, self.size = order, len(graph.nodes)
         self.steps: list[Piece | Node] = [
-            order[first] if _is_ours(order[first]) else self._piece(first, end) for first, end in self._spans()
+            order[first] if _is_ours(order[first]) else self._piece(first, end)
+            for first, end in self._spans()
+            if self._has_effect(first, end)
         ]
         self.results: list[Node] = graph.output_node().args[0]  # type: ignore[assignment]
 
@@ -140,6 +142,13 @@ class Cut:
                 and not any(_is_ours(self._order[use]) for use in self._uses[node])
             ):
                 busy_until = max([busy_until, *self._uses[node]])
+
+    def _has_effect(self, first: int, end: int) -> bool:
+        nodes = self._order[first:end]
+        own = {member for node in nodes for member in _members(node)}
+        is_seen = any(use >= end for member in own for use in self._uses[member])
+        checks = any(_is_ours(node) or node.meta.get("val") is None for node in nodes)
+        return is_seen or checks or not all(own.issuperset(self._written(node)) for node in nodes)
 
     def _piece(self, first: int, end: int) -> Piece:
         nodes = self._order[first:end]
