@@ -7,7 +7,8 @@ import numpy as np
 from torch.nn.init import calculate_gain as calculate_gain
 
 from cellnet import _checks
-from cellnet.common.initializer import _BY_NAME, Initializer, _fans, _random
+from cellnet.common._shared import INITIALIZERS, fans, initializer_draws
+from cellnet.common.initializer import Initializer
 
 
 def assignment(arr: np.ndarray, num: Any) -> np.ndarray:
@@ -17,15 +18,15 @@ def assignment(arr: np.ndarray, num: Any) -> np.ndarray:
 
 def correct_fan(shape: Sequence[int], mode: str) -> int:
     mode = _checks.choice("_calculate_correct_fan", "mode", mode.lower(), ("fan_in", "fan_out"))
-    return _fans(shape)[mode == "fan_out"]
+    return fans(shape)[mode == "fan_out"]
 
 
 def random_uniform(a: float, b: float, shape: Sequence[int]) -> np.ndarray:
-    return _random().uniform(a, b, shape).astype(np.float32)
+    return initializer_draws().uniform(a, b, shape).astype(np.float32)
 
 
 def random_normal(mean: float, sigma: float, shape: Sequence[int]) -> np.ndarray:
-    return _random().normal(mean, sigma, shape).astype(np.float32)
+    return initializer_draws().normal(mean, sigma, shape).astype(np.float32)
 
 
 def register(*aliases: str) -> Callable[[type[Initializer]], type[Initializer]]:
@@ -33,7 +34,7 @@ def register(*aliases: str) -> Callable[[type[Initializer]], type[Initializer]]:
 
     def decorate(cls: type[Initializer]) -> type[Initializer]:
         for name in (cls.__name__, *aliases):
-            _BY_NAME.setdefault(name.lower(), cls)
+            INITIALIZERS.setdefault(name.lower(), cls)
         return cls
 
     return decorate

@@ -11,6 +11,7 @@ import cellnet
 from cellnet import _torch_private
 from cellnet.compiler._backends import ladder
 from cellnet.compiler._kernels import launch
+from cellnet.compiler._support.result_layouts import Layout
 
 aten = torch.ops.aten
 
@@ -253,3 +254,11 @@ def test_the_ctc_kernels_give_the_public_loss_and_its_gradient():
     expected = torch.nn.functional.ctc_loss(scores, *given, reduction="none")
     loss, gradient, _ = _torch_private.ctc_with_gradient(scores.detach(), *given, 0)
     torch.testing.assert_close((loss, gradient), (expected, *torch.autograd.grad(expected.sum(), scores)))
+
+
+def test_fake_tensors_give_layouts_and_a_module_needs_no_code_until_it_runs():
+    with _torch_private.faked([torch.empty(2, 3, device="meta").T]) as [fake]:
+        assert (Layout.of(result := fake + 1), result.is_cpu) == (Layout((3, 2), torch.float32, (1, 3)), True)
+    graph = torch.fx.Graph()
+    graph.output(graph.call_function(torch.neg, (graph.placeholder("x"),)))
+    assert _torch_private.uncompiled_module({}, graph)(torch.ones(())) == -1
