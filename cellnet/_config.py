@@ -32,6 +32,7 @@ class ParallelMode:
 class Settings:
     mode: int = PYNATIVE_MODE
     compile: bool = field(default_factory=lambda: _checks.environment_switch("CELLNET_COMPILE"))
+    compile_after: int = field(default_factory=lambda: _checks.environment_integer("CELLNET_COMPILE_AFTER", 256, 0))
     device_target: str | None = None
     device_id: int = 0
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))

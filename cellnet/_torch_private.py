@@ -83,6 +83,55 @@ def uncompiled_module(root: Any, graph: torch.fx.Graph) -> torch.fx.GraphModule:
     return _LazyGraphModule(root, graph)
 
 
+def fake_mode_with_symbols(examples: Sequence[int]) -> tuple[Any, list[torch.SymInt]]:
+    """A mode that makes fake tensors, and for their sizes a symbol that stands for each of `examples`."""
+    with _imports.collection_paused():
+        importlib.import_module("torch._dynamo")
+    from torch._dynamo.source import ConstantSource
+    from torch._functorch import config
+    from torch._subclasses.fake_tensor import FakeTensorMode
+    from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+
+    known: Any = ShapeEnv()
+    with config.patch(fake_tensor_allow_unsafe_data_ptr_access=False):
+        mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=known, static_shapes=True)
+    symbols = [
+        known.create_symbol(size, ConstantSource(f"s{n}"), DimDynamic.DYNAMIC) for n, size in enumerate(examples)
+    ]
+    return mode, [known.create_symintnode(symbol, hint=size) for symbol, size in zip(symbols, examples, strict=True)]
+
+
+def is_symbol(size: Any) -> bool:
+    """Whether `size` is a symbol that can still have more than one value."""
+    return isinstance(size, torch.SymInt) and not size.node.expr.is_number
+
+
+def example_of(size: Any) -> int:
+    """The value that `size` has in the traced example. Unlike ``int`` this assumes nothing."""
+    return size.node.hint if isinstance(size, torch.SymInt) else size
+
+
+def assumptions_about(symbols: Sequence[torch.SymInt]) -> Callable[[Sequence[int]], bool]:
+    """Tells whether values for `symbols` meet all that has been assumed about them so far."""
+    from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
+
+    text = symbols[0].node.shape_env.produce_guards_expression(symbols, ignore_static=False) if symbols else None
+    code, names = compile(text or "True", "<sizes>", "eval"), [f"t{n}" for n in range(len(symbols))]
+    return lambda values: eval(code, SYMPY_INTERP, {"L": dict(zip(names, values, strict=True))})
+
+
+def mark_as_changing(example: torch.Tensor, axes: Sequence[int]) -> None:
+    """Have ``torch.compile`` take the sizes of these axes as symbols."""
+    import torch._dynamo
+
+    torch._dynamo.maybe_mark_dynamic(example, list(axes))
+
+
+def dynamos_examples(module: torch.fx.GraphModule) -> list[Any]:
+    """The fake tensor or the symbol for each input of a graph from Dynamo."""
+    return [node.meta["example_value"] for node in module.graph.find_nodes(op="placeholder")]
+
+
 class _StandIns:
     """Gives each real tensor a fake alias. Fake mode alone would really run ``real += 1``, and fold ``real + 1``."""
 

@@ -15,7 +15,7 @@ __all__ = [
     "reset_auto_parallel_context", "set_auto_parallel_context", "set_context", "set_device", "set_ps_context",
 ]  # fmt: skip
 
-_KEYS = ("mode", "device_target", "device_id", "compile", "deterministic", "gpu_config", "find_nan")
+_KEYS = ("mode", "device_target", "device_id", "compile", "compile_after", "deterministic", "gpu_config", "find_nan")
 _TF32_SWITCHES = {"conv_allow_tf32": torch.backends.cudnn, "matmul_allow_tf32": torch.backends.cuda.matmul}
 _ALGORITHMS = ("conv_fprop_algo", "conv_dgrad_algo", "conv_wgrad_algo")
 _PARALLEL_KEYS = tuple(item.name for item in fields(_config.ParallelSettings))
@@ -29,6 +29,8 @@ def set_context(**settings: Any) -> None:
         device_target: ``"CPU"``, the default, or ``"GPU"``. New tensors go there.
         device_id: The GPU of a job with one rank. In a job with more, each rank takes its local rank's.
         compile: With False, a traced graph runs as it is and is not compiled.
+        compile_after: A Cell's first shape compiles at once, and any other runs op by op until it has come this often
+            (256 by default; a call on large tensors counts up to 8 times). With 0 every shape compiles at once.
         deterministic: ``"ON"`` makes torch pick GPU kernels that give the same bits on every run.
         gpu_config: A dict. ``conv_allow_tf32`` (True by default) and ``matmul_allow_tf32`` (False) let a GPU round
             float32 operands to 10 bits of mantissa. With ``"performance"`` as ``conv_fprop_algo``, ``conv_dgrad_algo``
@@ -41,6 +43,7 @@ def set_context(**settings: Any) -> None:
     owner = "set_context"
     mode = _checks.choice(owner, "mode", settings.get("mode", _config.settings.mode), (GRAPH_MODE, PYNATIVE_MODE))
     compiles = _checks.flag(owner, "compile", settings.get("compile", _config.settings.compile))
+    price = _checks.integer(owner, "compile_after", settings.get("compile_after", _config.settings.compile_after), 0)
     _checks.choice(owner, "deterministic", settings.get("deterministic", "OFF"), ("ON", "OFF"))
     find_nan = _checks.flag(owner, "find_nan", settings.get("find_nan", _config.settings.find_nan))
     gpu_config = _checked_gpu_config(settings.get("gpu_config", {}))
@@ -52,7 +55,7 @@ def set_context(**settings: Any) -> None:
     if "deterministic" in settings:
         torch.use_deterministic_algorithms(settings["deterministic"] == "ON")
     _apply_gpu_config(gpu_config)
-    _config.settings.mode, _config.settings.compile = mode, compiles
+    _config.settings.mode, _config.settings.compile, _config.settings.compile_after = mode, compiles, price
     _config.settings.find_nan = find_nan
     _config.settings.ignored.update({key: value for key, value in settings.items() if key not in _KEYS})
 
@@ -69,6 +72,7 @@ def get_context(attr_key: str) -> Any:
         "mode": _config.settings.mode,
         "device_id": _config.settings.device_id,
         "compile": _config.settings.compile,
+        "compile_after": _config.settings.compile_after,
         "gpu_config": dict(_config.settings.gpu_config),
         "find_nan": _config.settings.find_nan,
     }

@@ -14,9 +14,9 @@ from cellnet.compiler._kernels import launch
 
 @pytest.fixture(autouse=True)
 def fresh_context():
-    """Each test starts in PyNative mode, and traces without compiling unless it asks."""
+    """Each test starts in PyNative mode, and traces each new shape at once, without compiling unless it asks."""
     before = dict(vars(_config.settings))
-    cellnet.set_context(mode=cellnet.PYNATIVE_MODE, compile=False)
+    cellnet.set_context(mode=cellnet.PYNATIVE_MODE, compile=False, compile_after=0)
     cellnet.reset_auto_parallel_context()
     cellnet.set_seed(0)
     _jit._used_once.clear()

@@ -23,7 +23,7 @@ from cellnet import _messages
 from cellnet._io import atomic_files, safetensors_file
 from cellnet._io.stored_tensors import Damaged
 
-VERSION = 1
+VERSION = 2
 Manifest = dict[str, Any]
 
 _FORMAT = "cellnet snapshot"

@@ -19,6 +19,9 @@ def adopt(tensor: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tenso
 
 def copy_to_torch(value: Any, dtype: torch.dtype | None = None) -> torch.Tensor:
     """A new tensor. An array keeps its dtype; Python floats give float32 and Python integers int64."""
+    if isinstance(value, _tracing.SYMBOLS):
+        dtype = dtype or (torch.int64 if isinstance(value, torch.SymInt) else torch.float32)
+        return torch.full((), value, dtype=dtype, device=_config.device())  # type: ignore[call-overload]
     array = np.asarray(value)
     if array.dtype.kind not in "biufc":
         raise TypeError(f"A Tensor holds numbers or booleans, but got {type(value).__name__} of {array.dtype}.")

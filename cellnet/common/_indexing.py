@@ -56,8 +56,8 @@ def _parts(index: Any) -> tuple[Any, ...]:
 
     # Beside an array an integer counts as one too, which decides where the new axes go. In torch it would not.
     def as_array(part: Any) -> Any:
-        if isinstance(part, int | np.integer) and not isinstance(part, bool):
-            return array.new_full((1,), int(part), dtype=torch.int64)
+        if isinstance(part, int | np.integer | torch.SymInt) and not isinstance(part, bool):
+            return array.new_full((1,), operand(part), dtype=torch.int64)
         return part.reshape(1) if isinstance(part, torch.Tensor) and part.ndim == 0 else part
 
     return tuple(map(as_array, parts))

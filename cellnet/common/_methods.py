@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 else:
     OpMethods = Wrapper  # The declarations in `cellnet.ops` add their methods to it.
 
-_OPERANDS = (Wrapper, torch.Tensor, int, float, complex, np.ndarray, np.generic, list, tuple)
+_OPERANDS = (Wrapper, torch.Tensor, int, float, complex, np.ndarray, np.generic, list, tuple, *_tracing.SYMBOLS)
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[[Any, Any], Tensor]:

@@ -10,6 +10,8 @@ import torch
 
 #: A reason for `refuse`.
 SHAPE_FROM_VALUES = "gives a shape that depends on a tensor's values"
+#: What stands for a size that changes, and for a number that is computed from one.
+SYMBOLS = (torch.SymInt, torch.SymFloat)
 
 
 @dataclass
@@ -32,6 +34,8 @@ class _State(threading.local):
     differentiating = False
     #: In a trace: gives the truth value that a tensor has on the path that is being traced.
     decide: Callable[[torch.Tensor], bool] | None = None
+    #: In a trace: some sizes are symbols, of the types in `SYMBOLS`.
+    has_symbols = False
     tape: Tape | None = None
     #: In a trace: what has been raised to end it.
     ends: list[BaseException] | None = None
@@ -115,6 +119,16 @@ def deciding(decide: Callable[[torch.Tensor], bool]) -> Iterator[None]:
         yield
     finally:
         state.decide = outer
+
+
+@contextmanager
+def with_symbols(has_symbols: bool) -> Iterator[None]:
+    """In this block ``state.has_symbols`` is `has_symbols`."""
+    outer, state.has_symbols = state.has_symbols, has_symbols
+    try:
+        yield
+    finally:
+        state.has_symbols = outer
 
 
 @contextmanager

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from cellnet.common._convert import adopt, copy_to_torch
+from cellnet.common._tracing import SYMBOLS
 from cellnet.common._transfer import to_device as to_device
 from cellnet.common.dtype import pytype_to_dtype
 
@@ -24,14 +25,17 @@ T = TypeVar("T")
 #: torch stores these but has few kernels for them, so they are computed with as int64.
 WIDE_UNSIGNED = frozenset({torch.uint16, torch.uint32, torch.uint64})
 
+_NUMBERS = (int, float, complex, *SYMBOLS)
 _SYNONYMS = (("axis", "dim"), ("keepdims", "keep_dims", "keepdim"))
 
 
 class Wrapper:
     """The data of a Tensor. Each declaration in `cellnet.ops` adds its methods here."""
 
-    __slots__ = ("__weakref__", "_data", "_origin", "_parameter", "_tag")
+    __slots__ = ("__weakref__", "_data", "_described", "_origin", "_parameter", "_tag")
     _data: torch.Tensor
+    #: Set, in place of the data, in a Tensor that stands for an argument of `set_inputs`: its shape and dtype.
+    _described: tuple[tuple[int, ...], Any]
     #: While a gradient is taken: the Tensor that this one is a slice of, and the index. Otherwise it is not set.
     _origin: tuple[Tensor, Any]
     #: Set in ``parameter.data``, which leaves writes and attributes such as `name` to that Parameter.
@@ -75,7 +79,7 @@ def operand(value: Any) -> Any:
     """Like `unwrap`, but a number stays a number, so that it takes the other operand's dtype."""
     if isinstance(value, np.generic):
         return value.item()
-    return value if isinstance(value, int | float | complex) else unwrap(value)
+    return value if isinstance(value, _NUMBERS) else unwrap(value)
 
 
 def widened(data: torch.Tensor) -> torch.Tensor:

@@ -71,7 +71,7 @@ class Parameter(Tensor):
 
         With `slice_shape` the shape may change. An optimizer that was built before then no longer fits.
         """
-        if isinstance(data, int | float):
+        if isinstance(data, (int, float, *_tracing.SYMBOLS)):
             self._storage.fill_(data)
             return self
         value = unwrap(data)

@@ -31,7 +31,7 @@ class Tensor(Methods):
             floats give float32 and Python integers int64. A ``torch.Tensor`` is taken as by `from_torch`.
             No gradient flows back to a Parameter, or to the Tensors of a list: use `ops.stack` for that.
         dtype: The element type, if not that of `input_data`.
-        shape: With `init`, the shape.
+        shape: With `init`, the shape. Without it, a shape in which None marks the sizes that change, for `set_inputs`.
         init: An initializer that fills the tensor, in place of `input_data`.
 
     >>> Tensor([[1.0, 2.0], [3.0, 4.0]]).sum(axis=0).asnumpy()
@@ -46,13 +46,18 @@ class Tensor(Methods):
         self,
         input_data: Any = None,
         dtype: Any = None,
-        shape: Sequence[int] | None = None,
+        shape: Sequence[Any] | None = None,
         init: Any = None,
         const_arg: bool = False,
         device: str | None = None,
     ) -> None:
         _checks.only("Tensor", "const_arg", const_arg, False)
         _checks.only("Tensor", "device", device, None)
+        if input_data is None and init is None and dtype is not None and (shape is None or None in shape):
+            self.__class__ = _Placeholder
+            sizes = [-2] if shape is None else [-1 if size is None else size for size in shape]
+            self._described = tuple(sizes), _BY_TORCH[torch_dtype(dtype)]
+            return
         if (input_data is None) == (init is None) or (shape is None) != (init is None):
             raise ValueError("Tensor takes either input_data, or both shape and init.")
         target = optional_dtype(dtype)
@@ -269,6 +274,24 @@ class Tensor(Methods):
 
 
 Wrapper._result_class = Tensor
+
+
+class _Placeholder(Tensor):
+    """A shape and a dtype with no values. As in MindSpore, -1 is a size that changes and ``(-2,)`` any shape."""
+
+    __slots__ = ()
+    shape = property(lambda self: self._described[0])
+    dtype = property(lambda self: self._described[1])
+    ndim = property(lambda self: len(self.shape))
+
+    @property
+    def _data(self) -> torch.Tensor:  # type: ignore[override]
+        raise ValueError(f"{self!r} has no values: it only describes an argument, for set_inputs. Pass real data.")
+
+    def __repr__(self) -> str:
+        return f"Tensor(shape={list(self.shape)}, dtype={self.dtype})"
+
+    __str__ = __repr__
 
 
 def tensor(*args: Any, **kwargs: Any) -> Tensor:

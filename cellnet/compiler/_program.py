@@ -21,6 +21,8 @@ class Program:
     """Runs `graph`: as traced, or with `compile` through ``torch.compile`` and on a GPU as CUDA graphs."""
 
     def __init__(self, graph: Graph, compile: bool, name: str = "a graph") -> None:
+        #: For a graph with symbols: whether it serves tensors of these shapes.
+        self.fits: Callable[[Sequence[Sequence[int]]], bool] | None = None
         self.guards, self.state = graph.guards, graph.state
         # The guards hold a tensor that was not contiguous to its strides.
         self._slots = [(slot, _data(slot.value).is_contiguous()) for slot in graph.slots]

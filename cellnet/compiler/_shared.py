@@ -1,9 +1,10 @@
 """All that other packages use of the compiler, apart from its public names."""
 
 from cellnet.compiler._backends.pipeline import enabled as enabled_passes
+from cellnet.compiler._census import Census
 from cellnet.compiler._explain import Report, recording
 from cellnet.compiler._guards.read_set import Fixed, Opaque
-from cellnet.compiler._jit import CACHES, Caches, GraphCache, Jitted, cache_for, reserve, variants
+from cellnet.compiler._jit import CACHES, Caches, GraphCache, Jitted, cache_for
 from cellnet.compiler._kernels.launch import INSTALL_COMPILER, compiler_works, cpp_compiler
 from cellnet.compiler._split_backward import TwoPassCache
 from cellnet.compiler._support import timing
@@ -17,8 +18,8 @@ from cellnet.compiler._trace.inspection import NoGraph, traced
 from cellnet.compiler._trace.tracer import Graph
 
 __all__ = [
-    "CACHES", "INSTALL_COMPILER", "Caches", "Fixed", "Graph", "GraphCache", "Jitted", "NoGraph", "Opaque", "Origin",
-    "Recorder", "Report", "Stage", "TwoPassCache", "cache_for", "compiler_works", "cpp_compiler", "enabled_passes",
-    "find_nan", "first_line", "locate", "origin", "origin_of_class", "recording", "reserve", "runs_a_cell", "sources",
-    "timing", "traced", "variants",
+    "CACHES", "INSTALL_COMPILER", "Caches", "Census", "Fixed", "Graph", "GraphCache", "Jitted", "NoGraph", "Opaque",
+    "Origin", "Recorder", "Report", "Stage", "TwoPassCache", "cache_for", "compiler_works", "cpp_compiler",
+    "enabled_passes", "find_nan", "first_line", "locate", "origin", "origin_of_class", "recording", "runs_a_cell",
+    "sources", "timing", "traced",
 ]  # fmt: skip

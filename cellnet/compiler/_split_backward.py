@@ -30,10 +30,12 @@ class TwoPassCache(GraphCache):
         tracked = tuple(weight for weight in weights if weight._data.requires_grad)
         return self.run(functools.partial(_forward, function), (args, kwargs, followed, tracked), {})
 
-    def _program(self, function: Any, arguments: Any, tensors: list[torch.Tensor]) -> Program | Refusal | None:
+    def _program(
+        self, function: Any, arguments: Any, tensors: list[torch.Tensor], symbols: Any
+    ) -> Program | Refusal | None:
         *_, self._weights = arguments[0]
         with _outside_the_gradient(self._weights):
-            return super()._program(functools.partial(_both_passes, *function.args), arguments, tensors)
+            return super()._program(functools.partial(_both_passes, *function.args), arguments, tensors, symbols)
 
     def _runnable(self, graph: Graph) -> Program:
         return _TwoPasses(self.name, graph, self._weights)

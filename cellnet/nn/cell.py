@@ -59,6 +59,8 @@ class Cell(StateDict):
     _cellnet_inputs: tuple[Any, ...] | None = None
     #: It stands for the torch module ``_module``.
     _cellnet_stands_in = False
+    #: The attribute that holds the Cell to which this one passes its first arguments.
+    _cellnet_wraps = ""
     #: What to hold in place of an assigned value. `_torch_module` sets it, as its stand-ins are Cells themselves.
     _cellnet_adapt: ClassVar[Callable[[Any], Any]]
 
@@ -337,8 +339,17 @@ class Cell(StateDict):
             _config.settings.mode = outer
 
     def set_inputs(self, *inputs: Any, **kwargs: Any) -> None:
-        """Keep `inputs` for `get_inputs`, and no more: each shape gets a graph of its own."""
+        """Say which sizes of the arguments will change, as in ``Tensor(shape=[32, None], dtype=int32)``.
+
+        In graph mode the first graph then serves all of those sizes, also that of a train step around this Cell.
+        """
         self._cellnet_inputs = (*inputs, *kwargs.values())
+
+    def _cellnet_declared_inputs(self) -> tuple[Any, ...] | None:
+        if self._cellnet_inputs is None and self._cellnet_wraps:
+            inner = getattr(self, self._cellnet_wraps, None)
+            return inner._cellnet_declared_inputs() if isinstance(inner, Cell) else None
+        return self._cellnet_inputs or None
 
     def get_inputs(self) -> tuple[Any, ...] | None:
         """What `set_inputs` was given, or None."""

@@ -103,7 +103,7 @@ def multi_head_attention_forward(
     The inputs have shape (length, batch, features). The last three arguments are hints, which change nothing.
     """
     if is_causal and attn_mask is None:
-        attn_mask = wrap(query._data.new_ones(len(query), len(key), dtype=torch.bool).triu(1))
+        attn_mask = wrap(query._data.new_ones(query.shape[0], key.shape[0], dtype=torch.bool).triu(1))
     arguments = (
         query, key, value, embed_dim_to_check, num_heads, in_proj_weight, in_proj_bias, bias_k, bias_v, add_zero_attn,
         dropout_p, out_proj_weight, out_proj_bias, training, key_padding_mask, True, attn_mask,

@@ -74,8 +74,8 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None)
     first, last, gap = (value.item() if hasattr(value, "item") else value for value in bounds)
     if gap == 0:
         raise ValueError("arange: step must not be 0.")
-    count = max(0, math.ceil((last - first) / gap))
-    whole = all(isinstance(value, int) for value in (first, last, gap))
+    whole = all(isinstance(value, int | torch.SymInt) for value in (first, last, gap))
+    count = max(0, (last - first + gap - (1 if gap > 0 else -1)) // gap if whole else math.ceil((last - first) / gap))
     steps = torch.arange(count, dtype=torch.int64 if whole else torch.float64, device=_config.device())
     return wrap(first + gap * steps).to(dtype or (int64 if whole else float32))
 

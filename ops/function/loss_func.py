@@ -105,7 +105,7 @@ def kl_div(logits: Tensor, labels: Tensor, reduction: str = "mean") -> Tensor:
     x, y = unwrap(logits), unwrap(labels).detach()
     losses = _wide(y) * (_wide(y).log() - _wide(x)).masked_fill(y <= 0, 0)
     if _checks.choice("kl_div", "reduction", reduction, (*_REDUCTIONS, "batchmean")) == "batchmean":
-        losses, reduction = losses / (len(losses) if losses.ndim else 1), "sum"
+        losses, reduction = losses / (losses.shape[0] if losses.ndim else 1), "sum"
     return _reduced("kl_div", losses, reduction, x)
 
 

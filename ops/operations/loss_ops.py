@@ -37,7 +37,7 @@ class SparseSoftmaxCrossEntropyWithLogits(Primitive):
             return losses.mean().astype(logits.dtype)
         x = logits._data
         chosen = labels._data.long()[:, None] == torch.arange(x.shape[1], device=x.device)
-        return wrap((x.softmax(1) - chosen.to(x.dtype)) / len(x))
+        return wrap((x.softmax(1) - chosen.to(x.dtype)) / x.shape[0])
 
 
 class SigmoidCrossEntropyWithLogits(Primitive):

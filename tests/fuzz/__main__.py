@@ -17,6 +17,7 @@ parser.add_argument(
     "--kernels", action="store_true", help="more of the layers that have kernels, which run at any size"
 )
 parser.add_argument("--pieces", action="store_true", help="with --compiled, cut each graph as large ones are cut")
+parser.add_argument("--dynamic", action="store_true", help="one size changes in each call, and is traced as a symbol")
 parser.add_argument("--batch", type=int, help="programs in one graph (default: 8 compiled, or else 1)")
 options = parser.parse_args()
 faulthandler.enable()
@@ -29,7 +30,7 @@ for seed in range(options.seed, options.seed + options.programs, size):
         compare.kernels_at_any_size(outcome) if options.kernels else nullcontext(),
         compare.in_pieces(outcome) if options.pieces else nullcontext(),
     ):
-        compare.check(seed, size, options.compiled, outcome, options.kernels)
+        compare.check(seed, size, options.compiled, outcome, options.kernels, options.dynamic)
     for description, source in outcome.findings[known:]:
         print(f"FOUND {description}\n{source}", flush=True)
 print(f"{len(outcome.findings)} findings in {time.monotonic() - start:.0f} s. Programs: {dict(outcome.counts)}")

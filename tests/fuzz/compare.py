@@ -88,20 +88,22 @@ def in_pieces(outcome):
         yield
 
 
-def check(seed, size, compiled, outcome, kernels=False):
+def check(seed, size, compiled, outcome, kernels=False, dynamic=False):
     """Compare programs `seed` to ``seed + size - 1``, which share one graph, and add to `outcome`."""
     # Each path of a branch is a trace of the whole batch, and each change of code another compile.
     number = seed // size
     retraces = number % (6 if compiled else 2) == 1
     branches = (number % 7 == 3) + (number % 21 == 3 and not compiled)
-    sources = [programs.generate(seed + n, branches * (n == 0), retraces, kernels) for n in range(size)]
-    aliased = number % 5 == 0
+    sources = [programs.generate(seed + n, branches * (n == 0), retraces, kernels, dynamic) for n in range(size)]
+    aliased = number % 5 == 0 and not dynamic
+    if dynamic and size > 1:  # One that needs its size as a number would take the others with it.
+        sources = [source for source in sources if _reference(source, aliased) and _is_dynamic(source)]
     expected = [_reference(source, aliased) for source in sources]
     sources = [source for source, values in zip(sources, expected, strict=True) if values]
     expected = list(filter(None, expected))
     for mode in ["op by op", "traced", *["compiled"] * compiled] if sources else ():
         try:
-            results, rungs, warned = run(sources, mode, aliased)
+            results, rungs, warned = run(sources, mode, aliased, dynamic=dynamic)
         except Exception as error:
             outcome.findings.append((f"{mode}, batch {seed}: {error!r}", "\n".join(sources)))
             continue
@@ -115,9 +117,9 @@ def check(seed, size, compiled, outcome, kernels=False):
                     outcome.findings.append((f"{mode}, batch {seed}: {dict(list(wrong.items())[:4])}", source))
 
 
-def run(sources, mode, aliased, dtype=torch.float32, **options):
+def run(sources, mode, aliased, dtype=torch.float32, dynamic=False, **options):
     """Each program's results and state after each call, by name; the rungs of the graphs; and the warnings."""
-    cellnet.set_context(mode=cellnet.PYNATIVE_MODE, compile=mode == "compiled")
+    cellnet.set_context(mode=cellnet.PYNATIVE_MODE, compile=mode == "compiled", compile_after=100 * dynamic)
     _jit._used_once.clear()
     torch.set_default_dtype(dtype)
     try:
@@ -127,7 +129,7 @@ def run(sources, mode, aliased, dtype=torch.float32, **options):
         def together(arguments):
             return [step(state, *pair) for (step, state), pair in zip(steps, arguments, strict=True)]
 
-        function = together if mode == "op by op" else cellnet.jit(together)
+        function = together if mode == "op by op" else cellnet.jit(together, dynamic=dynamic)
         values = [{} for _ in batch]
         with warnings.catch_warnings(record=True, action="always", category=cellnet.CellnetWarning) as caught:
             for call in range(CALLS):
@@ -140,14 +142,19 @@ def run(sources, mode, aliased, dtype=torch.float32, **options):
     finally:
         torch.set_default_dtype(torch.float32)
     warned = [str(item.message) for item in caught if item.category is cellnet.CellnetWarning]
-    return values, set(compiler.stats(function).rungs), warned
+    stats = compiler.stats(function)
+    return values, {*stats.rungs, *["dynamic"] * (stats.dynamic and not stats.deferred_calls)}, warned
+
+
+def _is_dynamic(source):
+    return "dynamic" in run([source], "traced", False, dynamic=True)[1]
 
 
 def _reference(source, aliased):
     """The values in float64, or None if torch itself refuses the program, as it may a gradient or an overlap."""
     try:
         (values,), _, _ = run([source], "op by op", aliased, torch.float64, plain=True)
-    except RuntimeError:
+    except (RuntimeError, IndexError, ValueError):
         return None
     return values if all(value.abs().max() < 1e4 for value in values.values()) else None
 

@@ -1,6 +1,7 @@
 """Writes random programs as Python source. Each statement is tried as it is drawn, and kept if torch accepts it."""
 
 import random
+import re
 import textwrap
 
 import torch
@@ -137,14 +138,19 @@ def templates(text):
     return [template.strip() for line in text.strip().splitlines() for template in line.split(";")]
 
 
-def generate(seed, branches=0, retraces=False, kernels=False):
-    """The source of ``setup(s)``, ``step(s, x, y)`` and ``change(s)``, for `runtime.Program`."""
+def generate(seed, branches=0, retraces=False, kernels=False, dynamic=False):
+    """The source of ``setup(s)``, ``step(s, x, y)`` and ``change(s)``, for `runtime.Program`.
+
+    With `dynamic`, one axis of `x` and `y` has another size in each call. The state has size 1 there.
+    """
     draw = random.Random(seed)
     shape = [draw.choice(SIZES) for _ in range(draw.choice((2, 3, 3, 4, 4)))]
     if draw.random() < 0.3:
         shape[-1] = shape[-2]
-    header = f"SEED, SHAPE = {seed}, {tuple(shape)}\n"
-    writer = _Writer(draw, runtime.Program(header), KERNEL_MOTIFS if kernels else MOTIFS)
+    axis = draw.randrange(len(shape)) if dynamic else None
+    shape = [1 if place == axis else size for place, size in enumerate(shape)]
+    header = f"SEED, SHAPE, AXIS = {seed}, {tuple(shape)}, {axis}\n"
+    writer = _Writer(draw, [runtime.Program(header) for _ in range(1 + dynamic)], KERNEL_MOTIFS if kernels else MOTIFS)
     body = writer.block(draw.randint(0, 5)) + writer.gradient(draw.randint(3, 9)) + writer.block(draw.randint(1, 5))
     for _ in range(branches):
         body += writer.branch()
@@ -163,11 +169,14 @@ def _indented(lines):
 
 
 class _Writer:
-    def __init__(self, draw, program, motifs):
+    def __init__(self, draw, programs, motifs):
+        """A statement must work in all of `programs`, which get the arguments of successive calls."""
         self.draw, self.motifs, self.setup, self.count = draw, motifs, [], 0
-        self.scope = program.names | {"s": program.state}
-        self.scope["x"], self.scope["y"] = program.arguments(0)
-        exec(_OPENING[0], self.scope)
+        self.scopes = [program.names | {"s": program.state} for program in programs]
+        for call, (program, scope) in enumerate(zip(programs, self.scopes, strict=True)):
+            scope["x"], scope["y"] = program.arguments(call)
+            exec(_OPENING[0], scope)
+        self.scope, self.is_dynamic = self.scopes[0], len(programs) > 1
         self.names = ["x", "y", "t", "w0", "w1", *draw.sample(["w2", "alias", "buffer"], 2)]
 
     def block(self, length):
@@ -184,7 +193,8 @@ class _Writer:
         ends = {self.names[-1], *self.draw.sample(self.names[4:], 2)}
         lines.append(f"return Tensor.from_torch({' + '.join(f'score({name})' for name in sorted(ends))})")
         self.names = [*outer, "g"]
-        self.scope["g"] = self.scope["x"].clone()
+        for scope in self.scopes:
+            scope["g"] = scope["x"].clone()
         return [
             "def forward(x):",
             _indented(["x, (w0, w1, w2, t, alias, buffer) = x.to_torch(), tensors(s)", *lines]),
@@ -208,6 +218,8 @@ class _Writer:
             blanks = self.blanks(latest)
             text, setup = self.draw.choice(templates(kind)).format(**blanks).replace(" | ", "; "), ""
             name = f"v{self.count}"
+            if self.is_dynamic:
+                text = re.sub(r"len\((\w+)\)", r"\1.shape[0]", text)
             if kind in (LAYERS, NORMS, CONVOLUTIONS, BATCH_NORMS, RECURRENT):
                 text, setup = f"layer(s.layer{self.count}, {blanks['a']})", f"s.layer{self.count} = {text}"
             if kind is IN_PLACE and self.is_argument(blanks["a"]):
@@ -223,7 +235,8 @@ class _Writer:
 
     def runs(self, source, name):
         try:
-            exec(source, self.scope)
+            for scope in self.scopes:
+                exec(source, scope)
         except (RuntimeError, ValueError, IndexError, TypeError, AssertionError):
             return False
         value = self.scope.get(name)
@@ -243,11 +256,12 @@ class _Writer:
 
         d, e = draw.randrange(len(shape)), draw.randrange(len(shape))
         p, q = draw.sample(range(3), 2)
+        n = f"{a}.shape[{d}]" if self.is_dynamic else shape[d]
         row = f"{like(shape)}.narrow({e}, 0, 1)"
         return {
             "previous": self.names[-2], "a": a, "b": like(shape), "c": like(shape),
-            "row": row, "r": draw.choice([row, row, like(shape)]),
-            "d": d, "e": e, "n": shape[d], "i": f"(s.ids % {shape[d]})", "k": draw.choice([0.5, -1.25, 2.0]),
+            "row": row, "r": draw.choice([row, "w0" if self.is_dynamic else row, like(shape)]),
+            "d": d, "e": e, "n": n, "i": f"(s.ids % {n})", "k": draw.choice([0.5, -1.25, 2.0]),
             "p": f"s.p{p}", "q": f"s.p{q}", "w": f"w{p}", "u": f"w{q}", "like_p": like(torch.Size(scope["SHAPE"])),
             "h": shape[min(1, len(shape) - 1)], "z": shape[-1], "size": draw.choice(SIZES),
         }  # fmt: skip

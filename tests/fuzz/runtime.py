@@ -10,6 +10,9 @@ import torch.nn.functional as F
 import cellnet
 from cellnet import Parameter, Tensor, nn, ops
 
+#: In each call, the size of the axis that changes.
+LENGTHS = (7, 6, 19, 9)
+
 
 class Program:
     """A fresh copy of the program in `source`.
@@ -43,7 +46,8 @@ class Program:
         return torch.from_numpy(values * (1 + self.noise * jitter)).to(self.dtype)
 
     def arguments(self, call, aliased=False):
-        x, y = (strided(self.draw(self.shape), self.names["SEED"] + 5 * call + n) for n in range(2))
+        shape = [LENGTHS[call] if axis == self.names.get("AXIS") else size for axis, size in enumerate(self.shape)]
+        x, y = (strided(self.draw(shape), self.names["SEED"] + 5 * call + n) for n in range(2))
         return x, self.state.p0.to_torch()[:] if aliased else y
 
     def values(self):
@@ -83,7 +87,9 @@ def tensors(s):
 
 def score(data):
     """A number that depends on each element in another way."""
-    weights = (np.arange(data.numel()) * 7 % 11 - 4.5) / (3 * data.numel() ** 0.5)
+    if isinstance(count := data.numel(), torch.SymInt):
+        return (data * (torch.arange(count) * 7 % 11 - 4.5).reshape(data.shape)).sum() / (3 * count**0.5)
+    weights = (np.arange(count) * 7 % 11 - 4.5) / (3 * count**0.5)
     return (data * Tensor(weights.reshape(data.shape), cellnet.pytype_to_dtype(data.dtype)).to_torch()).sum()
 
 

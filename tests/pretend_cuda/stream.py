@@ -80,16 +80,20 @@ class Graph:
             for kernel in self.kernels:
                 kernel()
 
+    def pool(self):
+        return self._pool
+
     def reset(self):
         drain()
         self.kernels = None
 
 
 @contextlib.contextmanager
-def capture(graph, **options):
+def capture(graph, pool=None, **options):
     """``torch.cuda.graph``. The kernels do run, to give their results' shapes, but what they write is put back."""
     global capturing, cancelled
     wait("a capture")
+    graph._pool = pool or object()
     capturing, cancelled, random_state = graph, False, generator.get_state()
     try:
         yield

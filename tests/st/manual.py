@@ -235,7 +235,7 @@ def _deployment(page):
 @script("graph-mode.md")
 def _graph_mode(page):
     page.run("self.count")
-    assert compiler.stats(page["net"]).traces == 2
+    assert (compiler.stats(page["net"]).traces, compiler.stats(page["tagger"]).dynamic) == (1, 1)
     net = nn.Dense(1, 1, weight_init="ones", has_bias=False)
     step = type("Accumulate", (nn.TrainOneStepCell,), {"construct": page["construct"]})(
         net, nn.SGD(net.trainable_params(), 0.125)

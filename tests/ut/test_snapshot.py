@@ -303,10 +303,10 @@ def test_a_snapshot_of_version_1_opens(tmp_path):
 
 def test_a_newer_version_is_an_error_and_is_not_overwritten(tmp_path, monkeypatch):
     with monkeypatch.context() as patch, Snapshot(tmp_path) as snapshot:
-        patch.setattr(snapshot_folder, "VERSION", 2)
+        patch.setattr(snapshot_folder, "VERSION", 3)
         snapshot.resume()
         snapshot.save()
-    with pytest.raises(ValueError, match="version 2 of the format"):
+    with pytest.raises(ValueError, match="version 3 of the format"):
         Snapshot(tmp_path).resume()
 
 

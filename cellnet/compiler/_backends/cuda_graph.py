@@ -1,5 +1,6 @@
 """Replays a compiled graph, its NCCL collectives included, as one CUDA graph."""
 
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -33,6 +34,9 @@ class CudaGraph(Backend):
         self._assumed: list[Any] | None = None
         self._outputs: Sequence[torch.Tensor] = ()
         self._collectives: list[Callable[[], object]] = []
+        #: Graphs that share memory share this too. It is held from a replay until its outputs have been copied.
+        self._turn = threading.RLock()
+        self._state: set[int] = set()
 
     @staticmethod
     def suits(request: Request) -> bool:
@@ -66,17 +70,18 @@ class CudaGraph(Backend):
         graph = self._graph or self._capture(self._buffered(inputs))
         if graph is None:
             return self._runner(*inputs)
-        for buffer, data in zip(self._buffers, inputs, strict=False):
-            buffer.copy_(data)
-        graph.replay()
-        # Before the replay, this would wait for a rank that runs op by op and needs the first result to go on.
-        for meet in self._collectives:
-            meet()
-        self.replays += 1
-        # Autograd and loss scaling tell by these counts that a tensor was written.
-        torch.autograd.graph.increment_version([inputs[place] for place in self._written])
-        # The next replay overwrites the outputs.
-        return [output.clone() for output in self._outputs]
+        with self._turn:
+            for buffer, data in zip(self._buffers, inputs, strict=False):
+                buffer.copy_(data)
+            graph.replay()
+            # Before the replay, this would wait for a rank that runs op by op and needs the first result to go on.
+            for meet in self._collectives:
+                meet()
+            self.replays += 1
+            # Autograd and loss scaling tell by these counts that a tensor was written.
+            torch.autograd.graph.increment_version([inputs[place] for place in self._written])
+            # The next replay, of this graph or of one that shares its memory, overwrites the outputs.
+            return [output.clone() for output in self._outputs]
 
     def _assumptions(self, inputs: list[torch.Tensor]) -> list[Any]:
         """What a capture fixes: where the state is, and the settings by which torch picks its kernels."""
@@ -93,8 +98,13 @@ class CudaGraph(Backend):
     def _capture(self, inputs: Sequence[torch.Tensor]) -> torch.cuda.CUDAGraph | None:
         """Record the kernels. None of them runs, so the state is left as it is."""
         graph = torch.cuda.CUDAGraph()
+        self._state, pool = set(map(torch.Tensor.data_ptr, inputs[self._moving :])), None
+        # Nothing in a graph's memory outlives its call, so the graphs of one network can all use the same.
+        for other in list(_captured):
+            if other._graph is not None and not self._state.isdisjoint(other._state):
+                pool, self._turn = other._graph.pool(), other._turn
         # In the default mode, a CUDA call by NCCL's watchdog thread would spoil the capture.
-        capture = torch.cuda.graph(graph, capture_error_mode="thread_local")
+        capture = torch.cuda.graph(graph, pool, capture_error_mode="thread_local")
         stream = torch.accelerator.current_stream()
         try:
             with _sharing_nothing(), _graph_ops.deferred() as self._collectives, capture:

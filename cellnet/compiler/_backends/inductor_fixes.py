@@ -13,6 +13,7 @@ from unittest import mock
 
 import torch
 from torch._inductor import cpp_builder, dependencies, scheduler
+from torch._inductor.codegen import cpp
 from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch.fx import Node
 
@@ -115,6 +116,19 @@ def _keeping_order(recompute: Callable[..., None]) -> Callable[..., None]:
         node.set_read_writes(uses.rename(node.mutation_renames))
 
     return corrected
+
+
+@contextmanager
+def sums_of_any_length() -> Iterator[None]:
+    """Inductor has one C++ loop for short sums and one for long ones. Here any that changes is long."""
+
+    def needs_helper(kernel: Any, kind: str, dtype: torch.dtype, *rest: Any) -> bool:
+        changes = any(getattr(size, "free_symbols", ()) for size in kernel.call_ranges[kernel.reduction_depth :])
+        return (kind == "sum" and dtype == torch.float32 and changes) or by_length(kernel, kind, dtype, *rest)
+
+    by_length: Any = cpp.CppKernel.need_use_acc_helper
+    with mock.patch.object(cpp.CppKernel, "need_use_acc_helper", needs_helper):
+        yield
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Builds a graph with the fastest backend that works, and warns if that is not the fastest one that suits it."""
 
 from cellnet import _messages
+from cellnet.compiler._backends.any_size import AnySize
 from cellnet.compiler._backends.cpu.backend import CpuStep
 from cellnet.compiler._backends.cuda_graph import CudaGraph
 from cellnet.compiler._backends.protocol import Backend, Request, Unsuited, cause
@@ -33,7 +34,7 @@ def build(request: Request) -> Backend:
             "through another, as with two slices of one buffer. Keep the buffer, and slice it inside construct.",
         )
     failed = reason = ""
-    known = _fallbacks.get(request.key)
+    known = AnySize if AnySize.suits(request) else _fallbacks.get(request.key)
     for backend in [known] if known else (backend for backend in BACKENDS if backend.suits(request)):
         try:
             built = backend.build(request)

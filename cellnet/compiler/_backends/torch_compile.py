@@ -28,7 +28,7 @@ class TorchCompile(Backend):
     @classmethod
     def build(cls, request: Request) -> Self:
         if request.key not in _built:
-            _built[request.key] = _compiled(request.optimized(), request.inputs)
+            _built[request.key] = compiled(request.optimized(), request.inputs)
         return cls(_built[request.key])
 
     def __call__(self, *inputs: torch.Tensor) -> Sequence[torch.Tensor]:
@@ -46,8 +46,10 @@ class _Building(threading.local):
 _building = _Building()
 
 
-def _compiled(module: torch.fx.GraphModule, inputs: Sequence[torch.Tensor]) -> Callable[..., Any]:
-    """`module` under ``torch.compile``, built for `inputs`. Nothing runs."""
+def compiled(
+    module: torch.fx.GraphModule, inputs: Sequence[torch.Tensor], on_built: Callable[..., None] | None = None
+) -> Callable[..., Any]:
+    """`module` under ``torch.compile``, built for `inputs`. Nothing runs. `on_built` gets what a backend does."""
     from cellnet.compiler._backends import inductor_fixes
 
     launch.build(launch.kernels_in(module.graph))
@@ -58,6 +60,8 @@ def _compiled(module: torch.fx.GraphModule, inputs: Sequence[torch.Tensor]) -> C
         with inductor_fixes.correct_code() as options, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "TensorFloat32")  # Advice to give up float32, which gpu_config decides.
             built = _torch_private.inductor_function(graph, taken, options | check_options() | untimed)
+        if on_built and _building.now:
+            on_built(graph, taken)
 
         def run(*args: torch.Tensor) -> Any:
             if _building.now:
@@ -66,13 +70,13 @@ def _compiled(module: torch.fx.GraphModule, inputs: Sequence[torch.Tensor]) -> C
 
         return run
 
-    compiled = under_dynamo(torch.fx.GraphModule(module, copy.deepcopy(module.graph)), backend)
+    function = under_dynamo(torch.fx.GraphModule(module, copy.deepcopy(module.graph)), backend)
     if any(data.dtype == torch.float64 and not data.ndim and data.is_cpu for data in inputs):
         # Around each call, since any may compile again.
-        compiled = _torch_private.keeping_float64_scalars()(compiled)
+        function = _torch_private.keeping_float64_scalars()(function)
     with suppress(_Built):
-        first_call(compiled, inputs)
-    return compiled
+        first_call(function, inputs)
+    return function
 
 
 def check_options() -> dict[str, Any]:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from cellnet.common import Parameter, Tensor
+from cellnet.common import Parameter, Tensor, _tracing
 from cellnet.common._tracing import Untraceable
 from cellnet.compiler._guards import bytecode
 from cellnet.compiler._guards.bytecode import UNKNOWN
@@ -26,6 +26,7 @@ from cellnet.compiler._support.origins import Origin
 
 _BY_NAME = ("getattr", "hasattr", "setattr", "delattr", "__getattribute__", "__getattr__", "__setattr__", "__delattr__")
 _WRITERS = ("write", "writelines")
+_NUMBER_TYPES = frozenset({"int", "float", "Integral", "Real", "Number"})
 _PACKS_ARGUMENTS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _RESUMES = inspect.CO_GENERATOR | inspect.CO_COROUTINE
 
@@ -232,6 +233,10 @@ class Reads:
 
     def _about(self, function: Any, value: Any = UNKNOWN, *rest: Any) -> Any:
         """A built-in function that reads little or nothing of `value`."""
+        if function in (isinstance, type) and self._is_user and _tracing.state.has_symbols:
+            may_be_symbol = value is UNKNOWN or value is NO_STATE or isinstance(value, _tracing.SYMBOLS)
+            if may_be_symbol and not _NUMBER_TYPES.isdisjoint(self._frame.f_code.co_names):
+                raise Untraceable("asks whether a size is a number")
         if type(value) is Method:
             return self.release(None, value)
         if function is len and not self._lookup.size(value, len):

@@ -18,6 +18,7 @@ from cellnet.communication import _graph_ops  # noqa: F401 (it defines the opera
 _INPUTS = "inputs"
 _RANDOM_STREAM = "random stream"
 _STARTS = (torch.ops.cellnet.start_all_reduce.default, torch.ops.cellnet.start_reduce_scatter.default)
+_SIZES = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 Places = set[Hashable]
 
@@ -60,7 +61,7 @@ def _writes(node: Node, memory: dict[Node, Places]) -> Places | None:
     """The places that `node` writes, or None if there is no telling."""
     schema = _schema(node)
     if schema is None:
-        return set() if node.target is operator.getitem else None
+        return set() if node.target is operator.getitem or isinstance(node.meta.get("val"), _SIZES) else None
     places: Places = set()
     values = dict(zip((argument.name for argument in schema.arguments), node.args, strict=False)) | dict(node.kwargs)
     # Batch normalization updates its statistics, though its schema does not say so.

@@ -64,6 +64,13 @@ def split(value: Any, tensors: list[torch.Tensor]) -> Any:
     return (kind, repr(value)) if isinstance(value, PLAIN) else _ByIdentity(value)
 
 
+def without_sizes(key: Any) -> Any:
+    """A key from `split`, with the number of each tensor's axes in place of its shape."""
+    if type(key) is torch.Size:
+        return len(key)
+    return tuple(map(without_sizes, key)) if type(key) is tuple else key
+
+
 def repeats(tensors: list[torch.Tensor]) -> tuple[int, ...]:
     """For each of `tensors`, where it first comes. It is empty if none comes twice."""
     if len(set(map(id, tensors))) == len(tensors):
@@ -113,7 +120,8 @@ def show(key: Any) -> str:
         return str(key)
     kind, *rest = key
     if kind is Tensor or kind is torch.Tensor:
-        return f"shape {tuple(rest[0])} of {str(rest[1]).removeprefix('torch.')} on {rest[2]}"
+        shape = f"{rest[0]} axes" if type(rest[0]) is int else f"shape {tuple(rest[0])}"
+        return f"{shape} of {str(rest[1]).removeprefix('torch.')} on {rest[2]}"
     if issubclass(kind, PLAIN):
         return rest[0]
     return f"({', '.join(map(show, rest[1:] if kind in DICTS else rest))})"

@@ -32,6 +32,7 @@ _IMPORT = "_find_and_load"
 _FX = os.path.dirname(torch.fx.__file__)
 # The functions in these read all attributes of an object that they are given.
 _REFLECTING_MODULES = ("copy", "dataclasses", "argparse")
+_NAMING_A_SYMBOL = {method.__code__ for kind in _tracing.SYMBOLS for method in (kind.__repr__, kind.__hash__)}
 
 
 class Observer:
@@ -112,6 +113,8 @@ class Observer:
             raise Untraceable("draws random numbers from the system")
         if frame.f_globals is vars(torch.random) and code.co_name in ("manual_seed", "seed"):
             raise Untraceable("sets a seed")
+        if code in _NAMING_A_SYMBOL and frame.f_back and origins.origin(frame.f_back.f_code.co_filename) is Origin.USER:
+            raise Untraceable("uses a size as text or as a key")
         if code.co_name == "set_rng_state":
             self._rewound = True
         elif code is logging.Logger.handle.__code__:

@@ -18,6 +18,7 @@ from cellnet import _config, _torch_private
 from cellnet._torch_private import Hollow
 from cellnet.common._tracing import Untraceable
 from cellnet.compiler._support import disk_cache, error_sites, quick_trace
+from cellnet.compiler._trace.symbolic_sizes import Symbols
 
 Function = Callable[..., list[torch.Tensor]]
 
@@ -33,10 +34,12 @@ class _Unwritable(Exception):
 class Scripts:
     """The scripts of `function` for arguments like `tensors`. It is true if there are any."""
 
-    def __init__(self, function: Callable[..., Any], tensors: Sequence[torch.Tensor]) -> None:
-        self._tensors, self._key = tensors, ""
+    def __init__(
+        self, function: Callable[..., Any], tensors: Sequence[torch.Tensor], symbols: Symbols | None = None
+    ) -> None:
+        self._tensors, self._symbols, self._key = tensors, symbols, ""
         settings = _config.settings
-        if settings.compile and _config.device().type == "cpu" and all(data.is_cpu for data in tensors):
+        if settings.compile and not symbols and _config.device().type == "cpu" and all(data.is_cpu for data in tensors):
             name = type(getattr(function, "__self__", function)).__qualname__, getattr(function, "__qualname__", "")
             # The shape of a collective's result depends on the size of the job.
             ranks = settings.placement and settings.placement.size
@@ -58,6 +61,7 @@ class Scripts:
 
         # Each example is an object of its own, even where one tensor was passed twice.
         examples = [torch.empty(data.shape, dtype=data.dtype, device=data.device) for data in self._tensors]
+        examples = self._symbols.examples(self._tensors) if self._symbols else examples
         module = tracer(watched, examples, writer.note)
         with contextlib.suppress(_Unwritable):
             scripts = list(dict.fromkeys([writer.script(module), *self._stored.values()]))[:_MOST_SCRIPTS]

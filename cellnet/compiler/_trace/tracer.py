@@ -5,7 +5,7 @@ import traceback
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -21,6 +21,7 @@ from cellnet.compiler._trace import branch_masking, call_arguments
 from cellnet.compiler._trace.branch_splitting import Stage, stages
 from cellnet.compiler._trace.branch_tracing import Paths
 from cellnet.compiler._trace.observer import LOGS, Observer
+from cellnet.compiler._trace.symbolic_sizes import Symbols
 from cellnet.compiler._trace.trace_cache import Scripts
 
 
@@ -59,6 +60,7 @@ class _Call:
     arguments: tuple[tuple[Any, ...], dict[str, Any]]
     tensors: list[torch.Tensor]
     objects: bool
+    symbols: Symbols | None
     imported: set[str]
     suspect: str | None = None
     paths: Paths = field(default_factory=Paths)
@@ -69,18 +71,22 @@ class _Call:
 
 
 def trace(
-    function: Callable[..., Any], arguments: tuple[Any, Any], tensors: list[torch.Tensor], objects: bool = False
+    function: Callable[..., Any],
+    arguments: tuple[Any, Any],
+    tensors: list[torch.Tensor],
+    objects: bool = False,
+    symbols: Symbols | None = None,
 ) -> Graph | Refusal:
     """Trace ``function(*arguments[0], **arguments[1])``, whose tensors are `tensors`. It leaves no side effect.
 
-    With `objects` the result may hold objects that the call builds.
+    With `objects` the result may hold objects that the call builds. With `symbols` the tensors have their shapes.
     """
     imported: set[str] = set()
     while True:
         # A collection's callbacks and finalizers would count as the step's side effects.
         with _imports.collection_paused():
             try:
-                return _attempt(_Call(function, arguments, tensors, objects, imported))
+                return _attempt(_Call(function, arguments, tensors, objects, symbols, imported))
             except RunFirst as request:
                 action = request.action
             finally:
@@ -106,9 +112,7 @@ def _attempt(call: _Call) -> Graph | Refusal:
     reason = (first.reason if isinstance(first, Whole) else Whole.reason).format(first.label)
     if call.set_up_only:
         return Refusal(Guards(call.read_set, []), None, reason, set_up_only=True)
-    again = _Call(
-        call.function, call.arguments, call.tensors, call.objects, call.imported, suspect=first.label, paths=call.paths
-    )
+    again = replace(call, suspect=first.label, read_set=ReadSet(), culprit=None)
     with suppress(Untraceable, Exception):
         _record(again)
     return Refusal(Guards(call.read_set, []), again.culprit, reason)
@@ -135,12 +139,12 @@ def _record(call: _Call) -> tuple[torch.fx.GraphModule, list[Slot | Whole]]:
         finally:
             call.read_set.undo()
 
-    scripts = Scripts(call.function, call.tensors)
+    scripts = Scripts(call.function, call.tensors, call.symbols)
     # Whatever goes wrong in the quick ways, the trace on fake tensors meets it again and knows what it means.
     if scripts:
         with suppress(Untraceable, Exception):
             return attempt(scripts.rehearse)
-    if _config.device().type == "cpu":
+    if _config.device().type == "cpu" and not call.symbols:
         with suppress(Untraceable, Exception):
             return attempt(lambda function: scripts.trace(function, quick_trace.trace))
     return attempt(lambda function: scripts.trace(function, _torch_private.trace_on_fake_tensors))
@@ -153,7 +157,7 @@ def _run_observed(call: _Call, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         if type(value) in (list, tuple, dict):
             call.read_set.release(value)
     observer = Observer(call.read_set, call.paths.decide, call.imported, call.suspect)
-    with observer.watching():
+    with observer.watching(), _tracing.with_symbols(call.symbols is not None):
         result = call.function(*args, **kwargs)
     call.culprit = observer.culprit
     return result

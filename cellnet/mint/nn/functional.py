@@ -159,5 +159,5 @@ def kl_div(input: Tensor, target: Tensor, reduction: str = "mean", log_target: b
     x, y = unwrap(input), unwrap(target)
     losses = F.kl_div(_wide(x), _wide(y), reduction="none", log_target=log_target)
     if reduction == "batchmean":
-        losses, reduction = losses / (len(x) if x.ndim else 1), "sum"
+        losses, reduction = losses / (x.shape[0] if x.ndim else 1), "sum"
     return _reduced("kl_div", losses, reduction, x, y)

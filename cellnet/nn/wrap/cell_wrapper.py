@@ -23,6 +23,8 @@ __all__ = ["ForwardValueAndGrad", "TrainOneStepCell", "WithEvalCell", "WithLossC
 class WithLossCell(Cell):
     """``loss_fn(backbone(data), label)``. Of more than two arguments, the last is the label and the rest are data."""
 
+    _cellnet_wraps = "_backbone"
+
     def __init__(self, backbone: Cell, loss_fn: Any) -> None:
         super().__init__(auto_prefix=False)
         self._backbone, self._loss_fn = backbone, loss_fn
@@ -38,6 +40,8 @@ class WithLossCell(Cell):
 
 class WithEvalCell(Cell):
     """Returns the loss, the network's outputs and the labels. `add_cast_fp32` first makes floating ones float32."""
+
+    _cellnet_wraps = "_network"
 
     def __init__(self, network: Cell, loss_fn: Any, add_cast_fp32: bool = False) -> None:
         super().__init__(auto_prefix=False)
@@ -97,6 +101,7 @@ class TrainOneStepCell(Cell):
     """
 
     _cellnet_recipe = _recipe.PLAIN
+    _cellnet_wraps = "network"
 
     def __init__(
         self,

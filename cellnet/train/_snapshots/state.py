@@ -17,7 +17,7 @@ from cellnet._metrics import Metric
 from cellnet.common import Parameter, Tensor, _plain_data
 from cellnet.common._plain_data import NotPlain, Tensors
 from cellnet.common._wrapping import wrap
-from cellnet.compiler._shared import CACHES, reserve, variants
+from cellnet.compiler._shared import CACHES, Census
 from cellnet.dataset import Dataset
 from cellnet.nn import Cell, TrainOneStepCell
 from cellnet.nn._shared import ListedRate, whole
@@ -46,6 +46,8 @@ class Keeper:
         # The settings of a callback or a Cell are today's. Only what changes from now on is its state.
         self._settings: dict[tuple[int, str], tuple[Any, str | None]] = {}
         self._note_settings(objects | self._optional, set())
+        #: The counts that decide which calls are compiled, also those of functions that are not among the objects.
+        self.census = Census(_paths(objects | self._optional))
         self._with_settings = False
         self._seen: set[int] = set()
         self._tensors: Tensors = {}
@@ -84,7 +86,8 @@ class Keeper:
                 "lists, tuples and dicts."
             ) from None
         tensors, self._tensors = self._tensors, {}
-        return State({"objects": objects, "random": _plain_data.encode(_random_state(), "random", tensors)}, tensors)
+        streams = _plain_data.encode(_random_state(), "random", tensors)
+        return State({"objects": objects, "random": streams, "graphs": self.census.state()}, tensors)
 
     def plan(self, state: State) -> list[Action]:
         """What puts `state` back. It changes nothing yet, and raises `Mismatch` if the state does not fit."""
@@ -92,7 +95,8 @@ class Keeper:
         if missing := [name for name in self._objects if name not in saved]:
             raise Mismatch(f"it has no {missing[0]!r}, only {', '.join(map(repr, saved))}")
         everything = (self._objects | self._optional).items()
-        actions = [a for name, value in everything if name in saved for a in self._plan(value, saved[name], name)]
+        actions: list[Action] = [functools.partial(self.census.restore, state.tree.get("graphs", {}))]
+        actions += [a for name, value in everything if name in saved for a in self._plan(value, saved[name], name)]
         if state.tree["random"] is not None:
             actions.append(
                 functools.partial(_set_random_state, _plain_data.decode(state.tree["random"], state.tensors))
@@ -118,7 +122,7 @@ class Keeper:
             }
             attributes = {place: members for place, members in changed.items() if members}
             tables = [name for name, parameter in parameters.items() if parameter._cellnet_looked_up]
-            saved = {"parameters": trained, "traces": variants(value), "attributes": attributes}
+            saved = {"parameters": trained, "attributes": attributes}
             return saved | {"tables": tables} if tables else saved
         if access := _access(value):
             return {"state": _plain_data.encode(access[0](), path, self._tensors)}
@@ -195,8 +199,8 @@ class Keeper:
             yield functools.partial(setattr, parameter, "requires_grad", saved["parameters"][name])
         for name in saved.get("tables", ()):  # Otherwise a step that looks nothing up would move all rows.
             yield functools.partial(setattr, parameters[name], "_cellnet_looked_up", True)
-        if saved["traces"]:
-            yield functools.partial(reserve, value, saved["traces"])
+        if "traces" in saved:
+            yield functools.partial(self.census.restore_traces, value, saved["traces"])
         for place, (owner, members) in _attributes(value, self._seen).items():
             changed = saved.get("attributes", {}).get(place, {})
             yield from self._plan_members(owner, members, changed, f"{path}/attributes/{place}")
@@ -219,6 +223,15 @@ def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
             yield from _leaves(member, f"{path}/{name}")
     else:
         yield path, value
+
+
+def _paths(objects: dict[str, Any]) -> dict[int, str]:
+    """By id, where each object and each Cell in one first comes."""
+    paths: dict[int, str] = {}
+    for path, leaf in _leaves(objects, ""):
+        for place, owner in leaf.cells_and_names() if isinstance(leaf, Cell) else [("", leaf)] * _is_object(leaf):
+            paths.setdefault(id(owner), f"{path}/{place}".strip("/"))
+    return paths
 
 
 def _attributes(value: Any, seen: set[int]) -> dict[str, tuple[Any, dict[str, Any]]]:

@@ -208,6 +208,7 @@ class Snapshot(Callback):
         self._open = contextlib.ExitStack()
         try:
             self._open.enter_context(signals.noting())
+            self._open.enter_context(keeper.census.taking())
             self._store = self._open.enter_context(Store(self._directory, self._team, self._sets, self._keep))
             found = self._store.find(self._origin)
             if found:

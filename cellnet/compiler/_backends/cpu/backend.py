@@ -24,7 +24,6 @@ class CpuStep(Backend):
         self._code, self._moving, self._written = code, request.moving, request.written
         self._layouts = layouts(request.inputs[request.moving :])
         self._threads = torch.get_num_threads()
-        self._bound: tuple[Any, ...] = (None, None, None)
         # Code that cannot be bound fails here, as a build does, and not in the first run.
         arena = memory_plan.borrow(code.size)
         memory_plan.give_back(arena)
@@ -59,11 +58,11 @@ class CpuStep(Backend):
 
     def _bind(self, arena: Arena, inputs: Sequence[torch.Tensor]) -> tuple[Any, ...]:
         state = inputs[self._moving :]
-        setting = arena, list(map(torch.Tensor.data_ptr, state)), timing.recorder
-        bound = self._bound
-        if bound[:3] != setting:
+        setting = list(map(torch.Tensor.data_ptr, state)), timing.recorder
+        bound = arena.bound.get(self, ())
+        if bound[:2] != setting:
             if layouts(state) != self._layouts:
                 raise RuntimeError("A tensor that this graph holds has changed its shape or dtype. Make a new tensor.")
             function = Binder(self._code, arena, state).function()
-            self._bound = bound = *setting, function, [inputs[p] for p in self._written if p >= self._moving]
-        return bound[3:]
+            arena.bound[self] = bound = *setting, function, [inputs[p] for p in self._written if p >= self._moving]
+        return bound[2:]

@@ -1,8 +1,9 @@
 """Gives the buffers of a step fixed places in one block of memory, so that running it allocates none of them."""
 
 import threading
+import weakref
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -40,6 +41,8 @@ class Arena:
 
     def __init__(self, size: int) -> None:
         self.size = size
+        #: By step: what it has bound to this block. It is kept here, so that no idle step holds a replaced block.
+        self.bound: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
         # NumPy asks Linux for huge pages.
         block = np.empty(size + _ALIGNMENT, np.uint8)
         self._bytes = block[-block.ctypes.data % _ALIGNMENT :]
@@ -68,3 +71,8 @@ def borrow(size: int) -> Arena:
 
 def give_back(arena: Arena) -> None:
     _idle.arenas.append(arena)
+
+
+def release() -> None:
+    """Free this thread's block. The steps that still run then get one that is just large enough for them."""
+    _idle.arenas.clear()
