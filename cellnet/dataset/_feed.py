@@ -11,7 +11,7 @@ from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, Itera
 
 from cellnet._job import launchers
 from cellnet.common.tensor import Tensor
-from cellnet.dataset import _loading, _random, _source_stages, config
+from cellnet.dataset import _frames, _loading, _random, _source_stages, config
 from cellnet.dataset._columns import Step, step_of
 from cellnet.dataset._dataset import Dataset
 
@@ -32,6 +32,8 @@ class Feed:
     seed: int
     #: Likewise, for the draws in which the ranks agree.
     shared = _random.Shared()
+    #: The names of a pipeline's columns.
+    columns: tuple[str, ...] = ()
 
     def length(self, number: int) -> int | None:
         """The steps in this epoch, which is about to begin."""
@@ -53,7 +55,7 @@ def feed(source: Any) -> Feed:
     if isinstance(source, DataLoader):
         as_it_is = isinstance(source.dataset, IterableDataset) or type(source).__iter__ is not DataLoader.__iter__
         return _Iterable(source) if as_it_is else _Loader(source)
-    is_arrays = isinstance(source, Mapping | np.ndarray | Tensor | torch.Tensor) or _source_stages.is_frame(source)
+    is_arrays = isinstance(source, Mapping | np.ndarray | Tensor | torch.Tensor) or _frames.is_frame(source)
     if not (is_arrays or isinstance(source, str | bytes)):
         own_order = (
             isinstance(source, Iterable) and not isinstance(source, Sequence) and not hasattr(source, "_padding")
@@ -72,6 +74,7 @@ class _Pipeline(Feed):
     def __init__(self, dataset: Dataset) -> None:
         self._stage = stage = dataset._stage
         self.steps, self.sharded, self.seed = stage.size(), stage.facts.sharded, stage.epoch(0).seed
+        self.columns = stage.facts.names
 
     def length(self, number: int) -> int | None:
         return self._stage.size()
@@ -90,6 +93,7 @@ class _Foreign(Feed):
     def __init__(self, source: Any, samples: Any) -> None:
         self._source, self._padding = source, getattr(samples, "_padding", 0)
         self.sharded = hasattr(samples, "_padding")
+        self._is_stacked = getattr(source, "collate_fn", None) is torch.utils.data.default_collate
         chosen, of_torch = config._chosen_seed(), isinstance(source, DataLoader | torch.utils.data.Dataset)
         self.seed = chosen if chosen is not None else torch.initial_seed() if of_torch else _random.fresh_seed()
         try:
@@ -145,7 +149,7 @@ class _Iterable(_Foreign):
                 found = list(itertools.islice(items, 1))
             if not found:
                 return
-            yield step_of(*found)
+            yield step_of(found[0], self._is_stacked)
 
     def once(self) -> Iterator[Step]:
         if self.sharded:
@@ -193,7 +197,8 @@ class _Loader(_Foreign):
 
         self._jobs.current = itertools.islice(jobs(), start, None)
         self._loader.generator.manual_seed(key)
-        yield from map(step_of, self._loader)
+        for batch in self._loader:
+            yield step_of(batch, self._is_stacked)
 
     def _batches(self) -> Iterable[list[Any]]:
         source = self._source

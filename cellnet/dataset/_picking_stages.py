@@ -35,7 +35,11 @@ class _Picked(Stage):
         super().__init__(
             child, shuffled=sampler._shuffle, as_sampled=False, has_sampler=True, shuffles=child.facts.shuffles + 1
         )
-        self._sampler, self._total = sampler, child.length()
+        self._sampler = sampler
+
+    @property
+    def _total(self) -> int:
+        return self.child.length()
 
     def size(self, once: bool = False) -> int:
         return self._sampler._count(self._total, False)
@@ -65,24 +69,38 @@ class _PickedByUser(_Picked):
     def __init__(self, child: Stage, sampler: samplers._Own) -> None:
         super().__init__(child, sampler)
         self._source, self._name = sampler._source, f"The sampler {type(sampler._source).__name__}"
-        if isinstance(self._source, samplers.Sampler):
-            self._source.dataset_size = self._total
-        self._size = len(self._trial())
+        self._measure()
         self._passes, self._recent, self._state = 0, dict[int, np.ndarray](), self._counters()
 
     def size(self, once: bool = False) -> int:
+        if self._lengths() != self._known_lengths:  # The program has changed the data or the sampler.
+            self._measure()
+            self._recent.clear()
         return self._size
 
+    def _measure(self) -> None:
+        if isinstance(self._source, samplers.Sampler):
+            self._source.dataset_size = self._total
+        self._size, self._known_lengths = len(self._trial()), self._lengths()
+
+    def _lengths(self) -> tuple[int, int | None]:
+        try:
+            return self._total, len(self._source)
+        except (TypeError, NotImplementedError):
+            return self._total, None
+
     def _indices(self, epoch: Epoch) -> np.ndarray:
+        size = self.size()
         indices = self._trial() if epoch.once or epoch.fixed_order is not None else self._of_pass(epoch)
-        if len(indices) != self._size:
+        if len(indices) != size:
             if not len(indices):
                 raise ValueError(f"{self._name} is used up. Let its __iter__ start again each time that it is called.")
             _messages.warn_once(
-                f"{self._name} gives another number of indices than the {self._size} that it gave at first. "
-                "Each epoch is cut to that number, or filled up with its first samples."
+                f"{self._name} gives another number of indices than the {size} that it gave at first. "
+                "Each epoch is cut to that number, or filled up with its first samples. To change the length, "
+                "change what its __len__ returns before the epoch begins."
             )
-        return np.resize(indices, self._size)
+        return np.resize(indices, size)
 
     def _of_pass(self, epoch: Epoch) -> np.ndarray:
         untouched, before = self._counters() == self._state, epoch.number % ENDLESS_ROUNDS
@@ -93,7 +111,7 @@ class _PickedByUser(_Picked):
             for number in range(epoch.number - missed, epoch.number + 1):
                 indices = self._run(self._source, self._generators(epoch, number))
                 self._recent = dict([*self._recent.items(), (number, indices)][-_KEPT_PASSES:])
-            self._passes, self._state = before + 1, self._counters()
+            self._passes, self._state, self._known_lengths = before + 1, self._counters(), self._lengths()
         return self._recent[epoch.number]
 
     def _generators(self, epoch: Epoch, number: int) -> _random.OwnGlobals:
@@ -116,7 +134,7 @@ class _PickedByUser(_Picked):
 
     def _counters(self) -> dict[str, Any]:
         values = getattr(self._source, "__dict__", {})
-        return {name: value for name, value in values.items() if isinstance(value, numbers.Real)}
+        return {name: x for name, x in values.items() if isinstance(x, numbers.Real) and name != "dataset_size"}
 
     def _run(self, source: Any, generators: _random.OwnGlobals) -> np.ndarray:
         is_subclass = isinstance(source, samplers.Sampler)

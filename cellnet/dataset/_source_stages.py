@@ -161,8 +161,3 @@ def is_indexed(source: Any) -> bool:
     # torch's IterableDataset inherits a __getitem__ that raises.
     sized = hasattr(source, "__getitem__") and hasattr(source, "__len__")
     return sized and not isinstance(source, torch.utils.data.IterableDataset)
-
-
-def is_frame(data: Any) -> bool:
-    """Whether `data` is a DataFrame, as pandas and Polars have them."""
-    return hasattr(data, "columns") and len(getattr(data, "shape", ())) == 2

@@ -11,7 +11,7 @@ import numpy as np
 from cellnet import _checks
 from cellnet._io import cifar, image_files, mnist
 from cellnet._io.data_error import DataError
-from cellnet.dataset import _rows, _source_stages
+from cellnet.dataset import _frames, _rows, _source_stages
 from cellnet.dataset._dataset import Names, Source, checked_names, checked_workers
 from cellnet.dataset._transform import numpy_dtype
 from cellnet.dataset.samplers import AnySampler, _from_arguments
@@ -171,6 +171,8 @@ class GeneratorDataset(Source):
             from cellnet.dataset._schema import Schema
 
             column_names = [c["name"] for c in (schema if isinstance(schema, Schema) else Schema(schema)).columns]
+        if _frames.is_frame(source):
+            raise TypeError(f"{owner}: a DataFrame's items are columns, not samples. Use NumpySlicesDataset(frame).")
         names = checked_names(f"{owner}'s column_names", column_names)
         dtypes = None if column_types is None else [numpy_dtype(owner, dtype) for dtype in column_types]
         if dtypes is not None and len(dtypes) != len(names):
@@ -197,7 +199,8 @@ class NumpySlicesDataset(Source):
     Args:
         data: An array or a list for one column, or a tuple, a dict or a DataFrame for several. A DataFrame in a
             tuple, or with one name in `column_names`, is one matrix.
-        column_names: By default the keys or the DataFrame's own, or ``column_0``, ``column_1`` and so on.
+        column_names: By default the keys or the DataFrame's own, or ``column_0``, ``column_1`` and so on. Several of
+            a DataFrame's own choose those columns.
 
     The other arguments are as for `MnistDataset`.
     """
@@ -216,12 +219,12 @@ class NumpySlicesDataset(Source):
         owner = "NumpySlicesDataset"
         if isinstance(column_names, np.ndarray):
             raise TypeError(f"{owner}: the second argument is column_names. Pass the arrays as one tuple: ((x, y)).")
-        if _source_stages.is_frame(data) and (column_names is None or len(checked_names(owner, column_names)) > 1):
-            own = checked_names(owner, list(map(str, data.columns)))
-            if column_names is not None and sorted(column_names) == sorted(own):
-                own = list(column_names)
-            by_name = {str(name): data[name] for name in data.columns}
-            data = {name: by_name[name] for name in own}
+        if _frames.is_frame(data):
+            chosen = None if column_names is None else checked_names(owner, column_names)
+            if chosen is None or len(chosen) > 1:
+                labels = _frames.columns_of(data, chosen)
+                column_names = chosen or checked_names(owner, list(map(str, labels)))
+                data = tuple(data[label] for label in labels)
         values = tuple(data.values()) if isinstance(data, Mapping) else data if isinstance(data, tuple) else (data,)
         if column_names is None:
             column_names = list(data) if isinstance(data, Mapping) else [f"column_{n}" for n in range(len(values))]
@@ -252,6 +255,11 @@ def _column(values: Any) -> _rows.Column:
     owner = "NumpySlicesDataset's data"
     if not hasattr(values, "__len__") or isinstance(values, str) or getattr(values, "ndim", 1) == 0:
         raise TypeError(f"{owner} must hold an array or a list for each column, but got {values!r:.80}.")
+    if _frames.is_frame(values):
+        values = _frames.matrix(values)
+    elif _frames.is_series(values):
+        values = _frames.column(values)
+        values = values.tolist() if values.dtype == object else values
     if isinstance(values, np.ndarray) and values.dtype.kind in "biufSU":
         return values  # Not copied, since it may be a memory-mapped file.
     try:

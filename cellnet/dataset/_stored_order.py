@@ -67,16 +67,18 @@ def _keeping_all(stage: Stage) -> Stage:
     stage = copy.copy(stage)
     if isinstance(stage, Batch):
         stage._drop = False
-    elif hasattr(stage, "child") and not stage.others:
-        stage.child = _keeping_all(stage.child)
+    elif hasattr(stage, "child"):
+        stage.child, stage.others = _keeping_all(stage.child), tuple(map(_keeping_all, stage.others))
     return stage
 
 
 def _of_loader(feed: _feed._Loader) -> tuple[Iterator[Step], Place] | None:
     batcher: Any = feed._source.batch_sampler
     usual = (SequentialSampler, RandomSampler, DistributedSampler)
-    if type(batcher) is not BatchSampler or type(batcher.sampler) not in usual:
+    if type(batcher) is not BatchSampler or (feed.sharded and type(batcher.sampler) not in usual):
         return None
+    if type(batcher.sampler) not in usual:
+        return feed._fetch(0, 0, lambda: BatchSampler(batcher.sampler, batcher.batch_size, False)), Place()
     total, sampler = len(feed._source.dataset), feed._sampler
     indices, place = range(total), _scattered(total - feed._padding) if feed.sharded else Place()
     if sampler is not None and sampler.num_replicas > 1:

@@ -21,7 +21,7 @@ _LABELS = ("labels", "label")
 class Arguments:
     """For calls of `cell`: a network, or a step around one. With a loss between the two, the labels come last."""
 
-    def __init__(self, cell: nn.Cell) -> None:
+    def __init__(self, cell: nn.Cell, columns: Sequence[str] = ()) -> None:
         self._cell, self._network, self._labelled = cell, *_network_in(cell)
         network = self._network
         function = network.to_torch().forward if isinstance(network, TorchModule) else network.construct
@@ -33,6 +33,7 @@ class Arguments:
         self._positional = [p.name for p in named if p.kind is not p.KEYWORD_ONLY]
         self._required = {p.name for p in named if p.default is p.empty}
         self._warned = False
+        self._check_order(columns)
 
     def of(self, batch: Step, labelled: bool | None = None) -> list[Any]:
         """The arguments for `batch`. A dict's values go by name if its keys fit, and all else by position."""
@@ -108,6 +109,17 @@ class Arguments:
         # While an argument has no key, a key with no argument may be meant for it.
         takes_all = self._kinds & {Parameter.VAR_KEYWORD, Parameter.VAR_POSITIONAL} == {Parameter.VAR_KEYWORD}
         return given <= set(self._names) or (takes_all and given >= set(self._positional))
+
+    def _check_order(self, columns: Sequence[str]) -> None:
+        """A pipeline's columns go by position, as in MindSpore, even if their names say otherwise."""
+        for column, argument in zip(columns[:-1] if self._labelled else columns, self._positional, strict=False):
+            if column != argument and column in self._positional and argument in columns:
+                _messages.warn(
+                    f"A dataset's columns are passed in their order, so {column!r} becomes the argument {argument!r} "
+                    f"of {self._network.cls_name}. Put {list(columns)} in the order of its arguments "
+                    f"{self._positional} with dataset.project([...]){', with the labels last' * self._labelled}."
+                )
+                return
 
     def _check_columns(self, batch: Step) -> None:
         if len(batch) < 2:

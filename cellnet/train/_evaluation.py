@@ -35,7 +35,7 @@ def evaluate(
         hooks.begin(run_context)  # It may load Parameters.
     with reduction.over_ranks(False), _rank_0s_parameters(network, team):
         hooks.epoch_begin(run_context)
-        usual, arguments = 0, Arguments(network)
+        usual, arguments = 0, Arguments(network, feed.columns)
         for batch in feed.once():
             params.eval_dataset_element = arguments.of(batch)
             params.cur_step_num += 1

@@ -22,7 +22,7 @@ def predict(network: nn.Cell, dataset: Any, has_loss: bool, has_labels: bool | N
     _checks.choice("Model.predict", "has_labels", has_labels, (None, True, False))
     data = feed(dataset)
     team = RankGroup.of_job() if data.sharded else RankGroup(None)
-    (batches, place), arguments = in_order(data), Arguments(network)
+    (batches, place), arguments = in_order(data), Arguments(network, data.columns)
     parts: list[list[torch.Tensor]] = []
     outputs, usual = None, 0
     with _rank_0s_parameters(network, team):

@@ -30,7 +30,7 @@ class Training:
         self._position: Position = self._params._position
         self._team = RankGroup.of_step(self._params.train_network)
         self._hooks = Hooks(self._params.list_callback, "train")
-        self._arguments = Arguments(self._params.train_network)
+        self._arguments = Arguments(self._params.train_network, feed.columns)
         self._snapshot = self._only_snapshot()
         self._is_first, self._has_warned = True, False
         length = self._agree_on_length(feed.steps)
@@ -70,7 +70,8 @@ class Training:
             undo()
         batches = itertools.islice(stream, self._sink_size - position.step) if self._sink_size else self._pass()
         is_whole = self._steps(batches)
-        params.batch_num = params.batch_num or position.step
+        if not params.batch_num or (is_whole and self._feed.steps is None):
+            params.batch_num = position.step
         if snapshot:
             snapshot._ending = Position.end_epoch
         if is_whole or not self._team.any(self._context._exiting):

@@ -138,10 +138,15 @@ def test_own_sampler_sees_each_epoch_once_and_a_program_may_set_its_state():
     assert first_column(itertools.islice(numbers(sampler=Counting()).repeat(), 0, 15, 5)) == [1, 2, 3]
 
 
-def test_own_sampler_keeps_the_length_of_its_first_epoch():
+def test_own_sampler_keeps_the_length_of_its_first_epoch_unless_it_tells_another():
+    class Unsized:
+        def __iter__(self):
+            return iter(indices)
+
     indices = [1, 2, 3]
-    data = numbers(sampler=indices)
+    data, sized = numbers(sampler=Unsized()), numbers(sampler=indices)
     indices.pop()
+    assert first_column(sized) == [1, 2]
     with pytest.warns(cellnet.CellnetWarning, match="than the 3 that it gave at first"):
         assert first_column(data) == [1, 2, 1]
 

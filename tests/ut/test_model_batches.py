@@ -1,7 +1,8 @@
 """The batches and epochs that `Model` takes, and predictions over a dataset, in one process."""
 
 import itertools
-from collections import UserDict
+from collections import UserDict, namedtuple
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import torch
 from torch.utils.data import DataLoader, Sampler, TensorDataset
 
 from cellnet import CellnetWarning, Model, compiler, dataset, nn
+from cellnet.dataset._columns import samples_in
 from cellnet.dataset._feed import feed
 from cellnet.train import Metric, Snapshot
 from tests.training import Calls, X, Y, classifier, model_of
@@ -96,6 +98,22 @@ def test_keys_that_half_fit_stay_in_order_with_a_warning_and_those_that_do_not_f
     assert first_loss(Digits(), batch_of(["y", "labels"])) == 540
 
 
+def test_a_named_tuple_is_bound_by_name_and_a_datasets_columns_in_another_order_get_a_warning():
+    batch = batch_of("acb")
+    assert first_loss(Digits(), namedtuple("Batch", batch)(**batch)) == 123
+    data = dataset.NumpySlicesDataset(batch).batch(1)
+    with pytest.warns(CellnetWarning, match="'c' becomes the argument 'b'"):
+        assert Model(Digits()).predict(data).item() == 132
+    assert Model(Digits()).predict(data.project(["a", "b", "c"])).item() == 123
+
+
+def test_lists_with_an_item_for_each_sample_are_counted():
+    images, boxes = [torch.ones(3, 4), torch.ones(3, 5)], [{"boxes": torch.ones(n, 4)} for n in (3, 7)]
+    paths = [Path("a.png"), Path("b.png")]
+    steps = list(feed([(images, boxes), (paths,), ({"x": torch.ones(2)}, paths)]).epoch(0))
+    assert (list(map(samples_in, steps)), steps[1]) == ([2, 2, 2], (paths,))
+
+
 @pytest.mark.parametrize("size", [2, 3])
 @pytest.mark.parametrize("pack", [lambda x: {"u": x, "v": [x, x]}, lambda x: (x, x), lambda x: [x, x[:1], "name"]])
 def test_nested_columns_keep_their_form_and_their_samples_are_counted(pack, size):
@@ -109,9 +127,10 @@ def test_nested_columns_keep_their_form_and_their_samples_are_counted(pack, size
 
 
 def test_lists_of_rows_are_still_one_tensor():
-    for rows in list(X[:3]), X[:3].tolist(), tuple(X[:3]), list(torch.tensor(X[:4])):
-        ((x, y),) = feed([(rows, Y[: len(rows)].tolist())]).epoch(0)
-        assert (x.tolist(), y.tolist()) == (X[: len(rows)].tolist(), Y[: len(rows)].tolist())
+    for rows in list(X[:3]), X[:3].tolist(), tuple(X[:3]), list(torch.tensor(X[:4])), list(torch.tensor(X[:3])):
+        labels = Y[: len(rows)]
+        for x, y in feed([(rows, labels.tolist()), (rows, list(torch.tensor(labels)))]).epoch(0):
+            assert (x.tolist(), y.tolist()) == (X[: len(rows)].tolist(), labels.tolist())
 
 
 class Names(Metric):
@@ -167,7 +186,16 @@ def test_an_endless_sampler_trains_for_epochs_of_a_sink_size():
     assert calls.seen == [21]
 
 
-def test_data_that_grows_as_each_epoch_begins_resumes_where_it_stopped(tmp_path):
+class Shuffles:
+    def __init__(self, samples):
+        self.samples = samples
+
+    def __iter__(self):
+        return iter(np.random.permutation(len(self.samples)))
+
+
+@pytest.mark.parametrize("sampler", [lambda _: None, lambda _: dataset.RandomSampler(replacement=True), Shuffles])
+def test_data_that_grows_as_each_epoch_begins_resumes_where_it_stopped(sampler, tmp_path):
     def run(folder, stop_at=None):
         samples = [(X[0], Y[0])]
 
@@ -175,7 +203,7 @@ def test_data_that_grows_as_each_epoch_begins_resumes_where_it_stopped(tmp_path)
             samples[:] = list(zip(X, Y, strict=True))[: 3 * params.cur_epoch_num]
 
         calls = Calls(stop_at, step_end=lambda p: (p.batch_num, p.train_dataset_element[0].tolist()))
-        data = dataset.GeneratorDataset(samples, ["x", "y"]).batch(1)
+        data = dataset.GeneratorDataset(samples, ["x", "y"], sampler=sampler(samples)).batch(1)
         model_of().train(3, data, [Calls(epoch_begin=grow), calls, Snapshot(folder)])
         return calls.seen
 
@@ -185,6 +213,18 @@ def test_data_that_grows_as_each_epoch_begins_resumes_where_it_stopped(tmp_path)
     assert run(tmp_path / "cut") == whole
 
 
+def test_an_epoch_has_the_length_that_a_sampler_or_a_stream_has_by_then():
+    indices, pairs = [0], list(zip(X, Y, strict=True))
+    for data in (
+        dataset.NumpySlicesDataset((X, Y), sampler=indices),
+        dataset.GeneratorDataset(lambda: (pairs[n] for n in indices), ["x", "y"]),
+    ):
+        change = Calls(epoch_begin=lambda p: indices.__setitem__(slice(None), range([4, 8, 2][p.cur_epoch_num - 1])))
+        calls = Calls(epoch_end=lambda p: (p.batch_num, p.cur_step_num))
+        model_of().train(3, data.batch(2), [change, calls])
+        assert calls.seen == [(2, 2), (4, 6), (1, 7)]
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -192,6 +232,8 @@ def test_data_that_grows_as_each_epoch_begins_resumes_where_it_stopped(tmp_path)
         lambda: dataset.NumpySlicesDataset(X, shuffle=False).shuffle(5).batch(4).map(lambda x: x),
         lambda: dataset.GeneratorDataset(lambda: iter(X), "x").batch(4),
         lambda: DataLoader(TensorDataset(torch.tensor(X), torch.tensor(Y)), 4, shuffle=True, drop_last=True),
+        lambda: dataset.NumpySlicesDataset(X[:5]).batch(4, True) + dataset.NumpySlicesDataset(X[5:]).batch(4, True),
+        lambda: DataLoader(X, 4, sampler=range(10), drop_last=True),
         lambda: DataLoader([{"label": y, "x": x} for x, y in zip(X, Y, strict=True)], 4),
     ],
 )
@@ -224,21 +266,3 @@ def test_predict_refuses_outputs_that_it_cannot_join():
         Model(nn.Identity()).predict(ragged)
     with pytest.raises(ValueError, match="Batch the dataset"):
         model_of().predict(dataset.NumpySlicesDataset(X))
-
-
-class Frame:
-    """What pandas and Polars have in common."""
-
-    columns, shape = ("age", "city", 3), (2, 3)
-
-    def __getitem__(self, name):
-        return {"age": np.float32([20, 30]), "city": np.array(["Oslo", "Rome"], object), 3: [0, 1]}[name]
-
-
-def test_a_data_frame_gives_a_column_for_each_of_its_own():
-    (row,) = dataset.NumpySlicesDataset(Frame(), shuffle=False).batch(2).create_dict_iterator(1, output_numpy=True)
-    assert {name: x.tolist() for name, x in row.items()} == {"age": [20, 30], "city": ["Oslo", "Rome"], "3": [0, 1]}
-    first = next(iter(dataset.NumpySlicesDataset(Frame(), ["3", "age", "city"], shuffle=False)))
-    assert [value.item() for value in first] == [0, 20, "Oslo"]
-    with pytest.raises(TypeError, match="NumpySlicesDataset"):
-        feed(Frame())

@@ -11,7 +11,7 @@ from typing import Any
 from cellnet import _checks, nn
 from cellnet._io import training_log
 from cellnet.common import Tensor, _tracing
-from cellnet.common._tree import tensors_in
+from cellnet.dataset._shared import samples_in
 from cellnet.nn._shared import recipe_of
 from cellnet.train._callback_protocol import Callback, RunContext
 from cellnet.train._losses import unread_loss
@@ -66,7 +66,7 @@ class _Recorder(Callback):
     def on_train_step_end(self, run_context: RunContext) -> None:
         if self._writes:
             params, now = run_context.original_args(), time.perf_counter()
-            self._samples += next((len(data) for data in tensors_in(params.train_dataset_element) if data.ndim), 1)
+            self._samples += samples_in(params.train_dataset_element)
             self._seconds, self._since = self._seconds + now - self._since, now
             self._iteration += 1
             self._loss_sum += unread_loss(params)
