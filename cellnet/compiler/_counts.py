@@ -4,7 +4,6 @@ Compiled code rounds differently. So all that decides it is here, as whole numbe
 depends on a clock or on the disk cache.
 """
 
-import dataclasses
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -122,9 +121,10 @@ class Counts:
         return min(free, key=lambda place: place.last_call, default=None)
 
     def state(self) -> dict[str, Any]:
-        """Plain data, for JSON."""
-        places = [dataclasses.astuple(place) for place in self.places]
-        return {"calls": self.calls, "work": self._work, "places": places, "waiting": list(self._waiting.items())}
+        """Plain data, for JSON and for messages between ranks."""
+        places = [[list(place.signature), place.last_call, place.calls, place.is_usable] for place in self.places]
+        waiting = [[list(signature), credit] for signature, credit in list(self._waiting.items())]
+        return {"calls": self.calls, "work": self._work, "places": places, "waiting": waiting}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
