@@ -111,27 +111,35 @@ def _image_folder(folder: Path, out: Path | None) -> tuple[Split, Split]:
             f"{folder / 'train-images-idx3-ubyte'} is missing, and that folder has neither CIFAR-10's .bin files nor "
             "folders of images. Name one that holds one of these."
         )
-    # Each folder's own subfolders, if it has images in them.
-    inner = {
-        name: {file.parts[len(folder.parts) + 1] for file in files if file.parent != folder / name}
-        for name, files in found.items()
-    }
-    train_folder, test_folder = _splits(folder, inner)
-    train = found if train_folder == folder else classes_in(train_folder)
+    places, inner = {}, {}
+    for name, files in found.items():
+        # An archive is often unpacked into a folder of its own name.
+        is_doubled = _subfolders(folder / name, files) == {name}
+        places[name] = folder / name / name if is_doubled else folder / name
+        inner[name] = _subfolders(places[name], files)
+    train_name, test_name = _splits(folder, inner)
+    train_folder, train = (places[train_name], classes_in(places[train_name])) if train_name else (folder, found)
     if len(train) < 2:
         raise DataError(
             f"{train_folder} has {len(train)} folder(s) of images. It needs one for each of 2 or more classes."
+            + "".join(f" If they are inside {train_folder / name}, name that." for name in train)
         )
-    if test_folder is None:
+    if test_name is None:
         return _hold_out(_decoded(train_folder, train, list(train)))
-    test = classes_in(test_folder)
+    test = classes_in(test_folder := places[test_name])
     for name in sorted(test.keys() - train.keys()):
         raise DataError(f"{test_folder / name} is a class that {train_folder} lacks. Rename or remove it.")
     return _decoded(train_folder, train, list(train)), _decoded(test_folder, test, list(train))
 
 
-def _splits(folder: Path, inner: dict[str, set[str]]) -> tuple[Path, Path | None]:
-    """The folders with the training and the test classes. `inner` has the subfolders of each folder in `folder`."""
+def _subfolders(place: Path, files: list[Path]) -> set[str]:
+    """Those folders in `place` that hold any of `files`."""
+    depth = len(place.parts)
+    return {file.parts[depth] for file in files if len(file.parts) > depth + 1}
+
+
+def _splits(folder: Path, inner: dict[str, set[str]]) -> tuple[str | None, str | None]:
+    """The names of the training and the test folder, if any. `inner` has the subfolders of each folder in `folder`."""
     roles = {name: _role(name) for name in inner}
     trains = [name for name in inner if roles[name] == "train"]
     # A test folder without classes holds images without labels.
@@ -145,14 +153,16 @@ def _splits(folder: Path, inner: dict[str, set[str]]) -> tuple[Path, Path | None
     if is_split:
         if len(trains := plain or trains) != 1:
             raise DataError(f"{folder} has the splits {_some(inner)}, but not exactly one for training. {layout}")
-        return folder / trains[0], folder / tests[0] if tests else None
-    first, *others = inner.values()
-    if others and len(first) > 1 and all(other == first for other in others) and not all(map(_role, first)):
+        return trains[0], next(iter(tests), None)
+    # Splits under other names are few, and have the same subfolders, though one may lack some.
+    most, *others = sorted(filter(None, inner.values()), key=len, reverse=True) or [set()]
+    is_alike = all(other == most for other in others) or (len(inner) <= 4 and any(other <= most for other in others))
+    if others and len(most) > 1 and is_alike and not all(map(_role, most)):
         raise DataError(
-            f"{folder} has {_some(inner)}, each with the folders {_some(first)}, so it is not clear which are the "
+            f"{folder} has {_some(inner)}, which share the folders {_some(most)}, so it is not clear which are the "
             f"classes. {layout} Or move each class's images straight into its folder."
         )
-    return folder, None
+    return None, None
 
 
 def _role(name: str) -> str | None:

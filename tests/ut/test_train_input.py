@@ -156,7 +156,15 @@ def test_bad_cifar_files_and_image_folders_get_one_line_that_names_the_place(wri
 
 
 @pytest.mark.parametrize(
-    "names", ["Training Testing", "seg_train seg_test seg_pred", "TrainSet ValSet", "train_images Test valid", "TRAIN"]
+    "names",
+    [
+        "Training Testing",
+        "seg_train seg_test seg_pred",
+        "TrainSet ValSet",
+        "train_images Test valid",
+        "TRAIN",
+        "seg_train/seg_train seg_test/seg_test",
+    ],
 )
 def test_splits_are_found_under_their_usual_names(names, tmp_path):
     for count, name in enumerate(names.split()):
@@ -172,6 +180,13 @@ def test_splits_that_are_not_clear_are_refused(names, tmp_path):
     for name in names.split():
         write_images(tmp_path / name, 1)
     with pytest.raises(cli.CommandError, match="class folders under train"):
+        _images.load(tmp_path)
+
+
+def test_splits_under_unknown_names_are_refused_even_if_one_lacks_a_class(tmp_path):
+    write_images(tmp_path / "learn", 1)
+    write_images(tmp_path / "check", 1, classes=["red"])
+    with pytest.raises(cli.CommandError, match="not clear which are the classes"):
         _images.load(tmp_path)
 
 
