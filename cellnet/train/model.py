@@ -8,7 +8,7 @@ from typing import Any
 from torch.utils import data
 
 from cellnet import _checks, context, nn
-from cellnet._metrics import get_metrics
+from cellnet._metrics import Loss, get_metrics
 from cellnet.dataset import Dataset
 from cellnet.dataset._shared import Feed, feed
 from cellnet.nn._shared import ema_weights
@@ -41,7 +41,8 @@ class Model:
             train step, such as a `nn.TrainOneStepCell`.
         loss_fn: It gets the network's output and the labels, which are a batch's last column.
         metrics: Names such as ``{"accuracy", "loss"}``, or a dict of `Metric` objects.
-        eval_network: It takes a batch. By default it is ``WithEvalCell(network, loss_fn)``.
+        eval_network: It takes a batch. By default it is ``WithEvalCell(network, loss_fn)``, or a `network` that
+            returns the loss.
         eval_indexes: The places of the loss, the prediction and the label in `eval_network`'s result. Without them
             each metric gets all of it.
         amp_level: As for `amp.build_train_network`, which also gets the keywords, such as ``loss_scale_manager``.
@@ -80,7 +81,12 @@ class Model:
             self._eval_network = nn.WithEvalCell(network, loss_fn, amp_level in ("O2", "O3", "auto"))
             self._eval_indexes = [0, 1, 2]
         if self._metrics and self._eval_network is None:
-            raise ValueError("A Model with metrics needs a loss_fn or an eval_network.")
+            if optimizer is None or not all(isinstance(metric, Loss) for metric in self._metrics.values()):
+                raise ValueError(
+                    "A Model with metrics needs a loss_fn or an eval_network. With only an optimizer, its network "
+                    "returns the loss, so it takes only metrics={'loss'}."
+                )
+            self._eval_network, self._eval_indexes = network, [0, 0, 0]
         self._counting_loss = None if loss_fn is None else CountingLoss(loss_fn)
         self._train_network = self._build_step(amp_level, kwargs)
         self._data_passes = 0

@@ -39,6 +39,18 @@ def test_eval_counts_each_sample_once_and_builds_no_graph_for_a_short_last_batch
     np.testing.assert_allclose(model.predict(X).asnumpy(), logits, atol=1e-6)
 
 
+def test_a_network_that_returns_its_loss_is_validated_by_that(each_mode):
+    net = nn.WithLossCell(classifier(), nn.CrossEntropyLoss())
+    model = Model(net, optimizer=nn.SGD(net.trainable_params()), metrics={"loss"})
+    calls = Calls(on_eval_end=lambda p: p.eval_results)
+    model.fit(1, batches(5), batches(4), callbacks=calls)
+    logits = torch.tensor(net.backbone_network(X).asnumpy())
+    expected = torch.nn.functional.cross_entropy(logits, torch.tensor(Y)).item()
+    assert calls.seen == [pytest.approx({"loss": expected, "eval_loss": expected})]
+    with pytest.raises(ValueError, match="takes only metrics="):
+        Model(net, optimizer=nn.SGD(net.trainable_params()), metrics={"loss", "accuracy"})
+
+
 def test_fit_calls_the_callbacks_in_mindspores_order():
     seen = []
 
