@@ -90,7 +90,7 @@ def _are_rows(items: Any, samples: int | None) -> bool:
     if samples is None:
         return isinstance(items[0], np.ndarray)
     # Where both fit, stacked fields can still be indexed and unpacked.
-    return samples == len(items) or samples != len(items[0])
+    return samples == len(items) or samples != items[0].shape[0]
 
 
 def _form(value: Any) -> Any:
