@@ -83,7 +83,10 @@ _BORROWS = {
     "_c_expression.typing": ("common.dtype",),
     "_checkparam": ("_compat.checkparam",),
     "boost": ("boost",),
-    "dataset.engine.datasets": ("dataset",),
+    **{
+        f"dataset.engine.datasets{part}": ("dataset",)
+        for part in ("", "_standard_format", "_text", "_user_defined", "_vision")
+    },
     "dataset.engine.samplers": ("dataset.samplers",),
     "hal": ("_compat.devices",),
     "nn": ("nn",),

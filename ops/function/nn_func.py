@@ -107,6 +107,8 @@ def pad(input_x: Tensor, padding: Sequence[int], mode: str = "constant", value: 
     `mode` is ``'constant'``, which fills with `value` or 0, ``'reflect'``, ``'replicate'`` or ``'circular'``.
     """
     _checks.choice("pad", "mode", mode, ("constant", "reflect", "replicate", "circular"))
+    if any(isinstance(width, tuple | list) for width in padding):
+        raise TypeError(f"pad takes a flat list of widths, but got {padding}. For a pair per axis, use ops.Pad.")
     return wrap(F.pad(unwrap(input_x), [int(width) for width in padding], mode, value))
 
 

@@ -34,6 +34,7 @@ def test_each_path_gives_one_object_by_import_and_by_attribute():
 def test_a_name_is_found_in_the_file_where_mindspore_has_it():
     assert by_import("nn.layer.basic.Conv2d") is nn.Conv2d
     assert by_import("ops.auto_generate.Reshape") is ops.Reshape
+    assert by_import("dataset.engine.datasets_vision.MnistDataset") is cellnet.dataset.MnistDataset
     assert by_import("train.callback._time_monitor.TimeMonitor") is cellnet.TimeMonitor
     assert by_import("ops.operations.nn_ops.ApplyRotaryPosEmb") is ops.ApplyRotaryPosEmb
 

@@ -223,3 +223,8 @@ def test_the_ops_with_loops_or_rules_of_their_own_compile():
     for actual, wanted in zip(step(*inputs), expected, strict=True):
         np.testing.assert_allclose(actual.asnumpy(), wanted.asnumpy(), rtol=1e-4, atol=1e-5)
     assert cellnet.compiler.stats(step).compiled == 1
+
+
+def test_pad_refuses_a_pair_per_axis():
+    with pytest.raises(TypeError, match=r"flat list.*use ops\.Pad"):
+        ops.pad(Tensor([[1.0]]), ((0, 0), (1, 1)))
