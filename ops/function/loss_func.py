@@ -251,11 +251,11 @@ def _nll(
     axis = _class_axis(x)
     expected = (*x.shape[:axis], *x.shape[axis + 1 :])
     if x.ndim == 0 or y.shape != expected:
-        advice = " With the classes last, pass logits.flatten(end_dim=-2) and labels.flatten()."
+        is_last = x.ndim > 2 and y.shape == x.shape[:-1]
+        advice = " With the classes last, pass logits.flatten(end_dim=-2) and labels.flatten()." * is_last
         raise ValueError(
             f"{owner} expects class numbers of shape {expected} for logits of shape {tuple(x.shape)}, but got "
-            f"{tuple(y.shape)}. The classes go along axis 1 of the logits, and the labels have no such axis."
-            + advice * (x.ndim > 2 and y.shape == x.shape[:-1])
+            f"{tuple(y.shape)}. The classes go along axis 1 of the logits, and the labels have no such axis.{advice}"
         )
     scores, weights = _wide(x), _class_weights(owner, weight, x)
     labels = _labels.checked(y, x.shape[axis], owner, ignore_index)

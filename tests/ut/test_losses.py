@@ -87,3 +87,10 @@ def test_weighted_smoothed_cross_entropy_equals_torchs(shape, reduction, smoothi
     options = {"ignore_index": 1, "reduction": reduction, "label_smoothing": smoothing}
     expected = torch.nn.functional.cross_entropy(*map(torch.tensor, arrays), **options)
     np.testing.assert_allclose(ops.cross_entropy(*map(Tensor, arrays), **options).asnumpy(), expected, atol=1e-12)
+
+
+def test_logits_with_the_classes_last_get_advice_that_works():
+    logits, labels = ops.zeros((2, 3, 5)), Tensor([[0, 1, 2], [3, 4, 0]])
+    with pytest.raises(ValueError, match=r"pass logits.flatten\(end_dim=-2\) and labels.flatten"):
+        ops.cross_entropy(logits, labels)
+    assert ops.cross_entropy(logits.flatten(end_dim=-2), labels.flatten()).item() == pytest.approx(np.log(5))
