@@ -14,13 +14,20 @@ class Primitive:
     A subclass defines ``__call__`` in terms of other operations, which also gives it its gradient.
     """
 
+    _cellnet_name: str | None = None
+
     def __init__(self, name: str | None = None) -> None:
         if name is not None:
             self.name = name
 
-    @functools.cached_property
+    @property
     def name(self) -> str:
-        return type(self).__name__
+        # Not cached: a write on first use is a side effect, for which the step would be traced twice.
+        return self._cellnet_name or type(self).__name__
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self._cellnet_name = name
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(

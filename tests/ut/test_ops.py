@@ -23,8 +23,9 @@ X = np.random.default_rng(0).normal(size=(2, 3))
         (lambda x: ops.StridedSlice(begin_mask=1)(x, (1, 2), (1, 0), (1, -1)), lambda x: x[:1, 2:0:-1]),
         (lambda x: ops.slice(x, (0, 1), (1, -1)), lambda x: x[:1, 1:]),
         (lambda x: ops.clip_by_norm(x, 1.0, 1), lambda x: x / (np.abs(x).sum() + 1e-6)),
+        (ops.inv, lambda x: 1 / x),
     ],
-    ids=["einsum", "Einsum", "roll", "ReduceProd", "Mod", "StridedSlice", "slice", "clip_by_norm"],
+    ids=["einsum", "Einsum", "roll", "ReduceProd", "Mod", "StridedSlice", "slice", "clip_by_norm", "inv"],
 )
 def test_value_is_numpys_and_gradient_is_its_finite_difference(function, reference, each_mode):
     value, gradient = cellnet.value_and_grad(function)(Tensor(X))
@@ -202,3 +203,13 @@ def test_a_graph_follows_a_change_to_a_primitives_setting():
     sort.add_prim_attr("descending", True)
     assert step(x).tolist() == [[2, 2, 1, 1]]
     assert stats(step).op_by_op_calls == 0
+
+
+def test_a_primitive_that_reads_its_name_is_traced_once():
+    cellnet.set_context(compile=False)
+    loss = ops.SigmoidCrossEntropyWithLogits()
+    step = cellnet.jit(lambda x: loss(x, x))
+    for _ in range(2):
+        assert step(Tensor([0.0])).tolist() == pytest.approx([np.log(2)])
+    assert (stats(step).traces, stats(step).op_by_op_calls) == (1, 0)
+    assert (loss.name, ops.ReLU("first").name) == ("SigmoidCrossEntropyWithLogits", "first")
