@@ -97,8 +97,8 @@ def check(seed, size, compiled, outcome, kernels=False, dynamic=False):
     sources = [programs.generate(seed + n, branches * (n == 0), retraces, kernels, dynamic) for n in range(size)]
     aliased = number % 5 == 0 and not dynamic
     if dynamic and size > 1:  # One that needs its size as a number would take the others with it.
-        sources = [source for source in sources if _reference(source, aliased) and _is_dynamic(source)]
-    expected = [_reference(source, aliased) for source in sources]
+        sources = [source for source in sources if _reference(source, aliased, dynamic) and _is_dynamic(source)]
+    expected = [_reference(source, aliased, dynamic) for source in sources]
     sources = [source for source, values in zip(sources, expected, strict=True) if values]
     expected = list(filter(None, expected))
     for mode in ["op by op", "traced", *["compiled"] * compiled] if sources else ():
@@ -150,12 +150,16 @@ def _is_dynamic(source):
     return "dynamic" in run([source], "traced", False, dynamic=True)[1]
 
 
-def _reference(source, aliased):
+def _reference(source, aliased, dynamic):
     """The values in float64, or None if torch itself refuses the program, as it may a gradient or an overlap."""
     try:
         (values,), _, _ = run([source], "op by op", aliased, torch.float64, plain=True)
-    except (RuntimeError, IndexError, ValueError):
+    except RuntimeError:
         return None
+    except (IndexError, ValueError):
+        if dynamic:  # Its statements were tried with two of the sizes only.
+            return None
+        raise
     return values if all(value.abs().max() < 1e4 for value in values.values()) else None
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import cellnet
-from cellnet import communication, dataset, nn
+from cellnet import communication, compiler, dataset, nn
 from cellnet.dataset import vision
 from cellnet.train import Callback, DynamicLossScaleManager, LogReport, Model, Snapshot
 
@@ -24,10 +24,16 @@ parser.add_argument("--epochs", type=int, default=3)
 parser.add_argument("--every", type=int, default=5)
 parser.add_argument("--sets", action="store_true", help="each rank writes for itself, in a folder of its own")
 parser.add_argument("--recipe", action="store_true", help="accumulate four batches, clip, and keep an EMA")
+parser.add_argument("--widths", action="store_true", help="Adam, on batches whose width differs by step and by rank")
 parser.add_argument("--at", nargs=4, metavar=("RANK", "STEP", "SECONDS", "SIGNAL"), help="signal that rank, once")
 parser.add_argument("--die", nargs=2, type=int, metavar=("RANK", "STEP"), help="SIGKILL, once the last step is saved")
 parser.add_argument("--pause", type=int, help="at this step rank 0 makes the file paused and waits until it is gone")
 parser.add_argument("--slow-disk", type=float, default=0, help="seconds that the last write takes")
+
+
+class MeanOfEachRow(nn.Cell):
+    def construct(self, x):
+        return x.mean(-1)
 
 
 class Trouble(Callback):
@@ -74,10 +80,14 @@ def main():
     augment = [vision.RandomCrop(8, padding=1), vision.RandomHorizontalFlip(), vision.ToTensor()]
     data = data.map(augment, "image").batch(16)
 
-    net = nn.SequentialCell(
-        nn.Conv2d(1, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten(), nn.Dropout(p=0.3), nn.Dense(256, 4)
-    )
-    optimizer = nn.Momentum(net.trainable_params(), nn.CosineDecayLR(1e-4, 0.02, STEPS_AN_EPOCH * options.epochs), 0.9)
+    head = nn.Flatten(), nn.Dropout(p=0.3), nn.Dense(256, 4)
+    if options.widths:
+        cellnet.set_context(compile_after=12)
+        data = data.map(lambda x: np.tile(x, 4)[..., : 3 + int(255 * x.sum()) % 30], "image")
+        head = MeanOfEachRow(), *head[:2], nn.Dense(32, 4)
+    net = nn.SequentialCell(nn.Conv2d(1, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), *head)
+    rate = nn.CosineDecayLR(1e-4, 0.02, STEPS_AN_EPOCH * options.epochs)
+    optimizer = (nn.Adam if options.widths else nn.Momentum)(net.trainable_params(), rate, 0.9)
     # The scale starts near float32's limit and grows quickly, so steps keep overflowing.
     scale = DynamicLossScaleManager(2.0**126, scale_window=4)
     recipe = {"accumulate_steps": 4, "clip_norm": 0.5, "ema_decay": 0.9} if options.recipe else {}
@@ -86,6 +96,8 @@ def main():
     snapshot = Snapshot(folder, options.every, replica_sets=sets)
     model.train(options.epochs, data, [Trouble(options), LogReport(".", steps=2), snapshot])
     cellnet.save_checkpoint(model.train_network, "final.ckpt" if rank == 0 else f"final{rank}.ckpt")
+    counts = compiler.stats(model.train_network)
+    print(f"Rank {rank}: {counts.dynamic} dynamic, {counts.deferred_calls} deferred, {counts.op_by_op_calls} refused")
 
 
 if __name__ == "__main__":

@@ -88,6 +88,27 @@ def test_a_rank_may_retrace_alone(graph_mode):
     assert_same_bits_on_all_ranks(step)
 
 
+def test_ranks_may_see_different_lengths_in_one_step():
+    """Rank 0 keeps its one shape. The others wait op by op, and then get a dynamic graph."""
+    rank, _ = data_parallel()
+
+    def trained(mode):
+        cellnet.set_context(mode=mode, compile_after=10)
+        cellnet.set_seed(0)
+        net, draw = nn.SequentialCell(nn.Embedding(9, 4), nn.Dense(4, 1)), np.random.default_rng(rank)
+        step = nn.TrainOneStepCell(nn.WithLossCell(net, nn.MSELoss()), nn.Adam(net.trainable_params(), 0.01))
+        for index in range(14):
+            ids = draw.integers(0, 9, (2, 2 + rank * index))
+            step(ids, ids[..., None].astype(np.float32))
+        return step
+
+    step, expected = trained(cellnet.GRAPH_MODE), trained(cellnet.PYNATIVE_MODE)
+    counts = compiler.stats(step)
+    assert (counts.dynamic, counts.deferred_calls, counts.op_by_op_calls) == ((1, 10, 0) if rank else (0, 0, 0))
+    assert_close(*({weight.name: weight.asnumpy() for weight in own.weights} for own in (step, expected)))
+    assert_same_bits_on_all_ranks(step)
+
+
 def test_the_first_step_takes_optimizer_state_and_frozen_parameters_from_rank_0(each_mode):
     rank, _ = data_parallel()
     net, step = one_weight_step()

@@ -16,6 +16,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import cellnet
@@ -40,8 +41,8 @@ def results(*folders):
     return files, log
 
 
-def finish(folder, *arguments, ranks=2):
-    outcome = jobs.run_job(ranks, [*PROGRAM, *arguments], cwd=folder)
+def finish(folder, *arguments, ranks=2, env=None):
+    outcome = jobs.run_job(ranks, [*PROGRAM, *arguments], env=env, cwd=folder, timeout=600)
     assert outcome.status == 0, outcome.output
     return outcome
 
@@ -90,6 +91,30 @@ def test_a_kill_between_accumulated_batches_resumes_with_the_same_bits(tmp_path)
     assert resumed_step(finish(tmp_path, *arguments)) == 26
     assert results(tmp_path) == results(whole)
     assert cellnet.load_checkpoint(whole / "final.ckpt")["ema_updates"].item() > 6
+
+
+@pytest.mark.slow
+@pytest.mark.compiles
+@pytest.mark.timeout(1800)
+def test_a_job_whose_shapes_change_has_the_same_bits_cold_warm_and_after_kills(tmp_path):
+    def caches(name):
+        return {"CELLNET_CACHE_DIR": str(tmp_path / name), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / name / "torch")}
+
+    arguments = ["--widths", "--every", 2, "--epochs", 2]
+    (whole := tmp_path / "whole").mkdir()
+    outcome = finish(whole, *arguments, env=caches("first"))
+    waits = re.findall(r"1 dynamic, (\d+) deferred, 0 refused", outcome.stdout)
+    assert len(waits) == 2 and all(8 < int(count) < 24 for count in waits), outcome.output
+    # The first kill comes while the shapes still wait, and the second when they have their graph.
+    for step in 7, 31:
+        killed = jobs.run_job(2, [*PROGRAM, *arguments, "--die", 1, step], env=caches("first"), cwd=tmp_path)
+        assert killed.status != 0
+    assert resumed_step(finish(tmp_path, *arguments, env=caches("second"))) == 30
+    assert results(tmp_path) == results(whole)
+    # An update that one rank ran compiled and the other op by op rounds differently, but that does not build up.
+    first, second = (cellnet.load_checkpoint(whole / name) for name in ("final.ckpt", "final1.ckpt"))
+    for name in "0.weight", "1.gamma", "6.weight":
+        np.testing.assert_allclose(first[name].asnumpy(), second[name].asnumpy(), rtol=0, atol=1e-6)
 
 
 @pytest.mark.slow

@@ -121,6 +121,21 @@ def test_random_programs_give_the_same_numbers_in_every_mode(seeds, size, fewest
     assert outcome.counts["finished step" if size > 1 else "traced"] >= fewest
 
 
+@pytest.mark.parametrize(
+    ("seeds", "size"),
+    [
+        pytest.param(range(4, 7), 1, id="a few traced"),
+        pytest.param([0], 4, marks=[pytest.mark.compiles, pytest.mark.slow], id="compiled"),
+    ],
+)
+def test_random_programs_give_the_same_numbers_when_a_size_changes(seeds, size):
+    outcome = compare.Outcome()
+    for seed in seeds:
+        compare.check(seed, size, size > 1, outcome, dynamic=True)
+    assert not outcome.findings
+    assert outcome.counts["dynamic/torch.compile" if size > 1 else "dynamic/traced"] >= 2
+
+
 @pytest.mark.compiles
 @pytest.mark.slow
 def test_random_programs_give_the_same_numbers_on_the_kernels():

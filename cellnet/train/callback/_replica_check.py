@@ -29,6 +29,7 @@ class ReplicaCheck(Callback):
             _messages.warn(
                 f"The replicas have drifted apart: on rank(s) {apart}, {len(names)} of {len(weights)} weights differ "
                 f"from rank 0's, first {names[0]!r}. Look for code that changes a weight or a rate on some ranks "
-                "alone, and for gradients that skip the reducer."
+                "alone, and for gradients that skip the reducer. If the ranks' batches differ in shape, it may be "
+                "only rounding, since one rank then runs op by op while another is compiled."
             )
         return names
