@@ -12,7 +12,7 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +35,8 @@ def trace_on_fake_tensors(
 
     def with_stand_ins(*fakes: torch.Tensor) -> Any:
         mode: Any = get_proxy_mode()
-        with answering(_StandIns(mode.tracer.graph, on_call, FakeTensor)):
+        symbolic = any(isinstance(size, torch.SymInt) for fake in fakes for size in fake.shape)
+        with answering(_StandIns(mode.tracer.graph, on_call, FakeTensor, symbolic)):
             return function(*fakes)
 
     with _fakes_silenced():
@@ -135,8 +136,12 @@ def dynamos_examples(module: torch.fx.GraphModule) -> list[Any]:
 class _StandIns:
     """Gives each real tensor a fake alias. Fake mode alone would really run ``real += 1``, and fold ``real + 1``."""
 
-    def __init__(self, graph: torch.fx.Graph, on_call: Callable[..., None], fake: type) -> None:
+    def __init__(self, graph: torch.fx.Graph, on_call: Callable[..., None], fake: type, symbolic: bool) -> None:
+        from torch._dispatch.python import enable_python_dispatcher
+
         self._graph, self._on_call, self._fake = graph, on_call, fake
+        # Many of the C++ rules for a result's shape, such as padding's, take each size as a number. Python's don't.
+        self._dispatching: Callable[[], Any] = enable_python_dispatcher if symbolic else nullcontext
         self._aliases: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         self._originals: dict[int, torch.Tensor] = {}
 
@@ -145,7 +150,8 @@ class _StandIns:
         if func is not torch.ops.aten.lift_fresh.default:  # It brings in a literal, such as ``torch.tensor(2)``.
             aliased = map_tensors(self._alias, given)
         count = len(self._graph.nodes)
-        result = func(*aliased[0], **aliased[1])
+        with self._dispatching():
+            result = func(*aliased[0], **aliased[1])
         if func is not torch.ops.prim.device.default:
             nodes = list(itertools.islice(reversed(self._graph.nodes), len(self._graph.nodes) - count))
             self._on_call(func, *given, self._originals.get(id(result), result), nodes)

@@ -133,6 +133,12 @@ def test_torch_code_may_branch_too():
     assert ([function(Tensor(x)).item() for x in (1.0, -1.0)], how(function)) == ([2, -1], (1, 1, 0))
 
 
+def test_one_side_may_need_the_slower_tracer():
+    weight = Parameter(3.0)
+    function = jit(lambda x: Tensor.from_torch((x * 2).to_torch().unsqueeze_(0)) if x * weight > 0 else x.reshape(1))
+    assert ([function(Tensor(x)).item() for x in (1.0, -1.0)], stats(function).op_by_op_calls) == ([2, -1], 0)
+
+
 def test_a_tensor_with_several_elements_has_no_truth_value(each_mode):
     with pytest.raises(ValueError, match=r"shape \(2,\)"):
         jit(lambda x: 1 if x else 0)(Tensor([1.0, 2.0]))

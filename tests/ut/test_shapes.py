@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -196,6 +197,19 @@ def test_a_tensor_without_values_only_describes_an_argument():
     net = nn.ReLU()
     net.set_inputs(Tensor(shape=[None, 1], dtype=cellnet.float32))
     assert ways(net, [1, 2, 3]) == ".dd"
+
+
+def test_a_cell_may_read_a_tensor_without_values_and_pad_a_changing_size():
+    class Padded(nn.Cell):
+        def construct(self, x):
+            shifted = Tensor.from_torch(torch.nn.functional.pad(x.to_torch(), (0, 0, 0, 1), value=5))[1:]
+            return shifted.sum() * self.described.ndim * len([*self.get_inputs()])
+
+    cellnet.set_context(compile_after=100)
+    net = Padded()
+    net.described = Tensor(shape=[None, 1], dtype=cellnet.float32)
+    net.set_inputs(net.described)
+    assert (ways(net, [2, 3]), net(ones(7, 1)).item()) == ("dd", 22)
 
 
 def resumed_ways(folder, sizes):

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from cellnet.common import Parameter, Tensor
+from cellnet.common import Parameter
+from cellnet.compiler._guards.objects import data_in
 from cellnet.compiler._guards.read_set import ReadSet
 from cellnet.compiler._guards.saved_values import (
     MISSING,
@@ -30,8 +31,7 @@ from cellnet.compiler._support.memory_overlap import address
 
 def layout(value: Any) -> tuple[Any, ...] | None:
     """All that a trace knows about a tensor."""
-    data = value._data if isinstance(value, Tensor) else value
-    if not isinstance(data, torch.Tensor):
+    if (data := data_in(value)) is None:
         return None
     return type(value), data.shape, data.dtype, data.device, data.is_contiguous() or data.stride()
 
@@ -99,9 +99,9 @@ class Guards:
         """What the program calls the state that lies where `data` does."""
         for slot in (*(slot for slot in self._slots if isinstance(slot.owner, Parameter)), *self._slots):
             holder = slot.owner if isinstance(slot.owner, Parameter) else slot.value
-            held = holder._data if isinstance(holder, Tensor) else holder
+            held = data_in(holder)
             # An argument's list is in reach too, and holds fake tensors.
-            if type(held) in (torch.Tensor, torch.nn.Parameter) and address(held) == address(data):
+            if held is not None and type(held) in (torch.Tensor, torch.nn.Parameter) and address(held) == address(data):
                 return f"Parameter {holder.name!r}" if isinstance(holder, Parameter) else slot.label
         return f"a tensor of shape {tuple(data.shape)} that it updates"
 

@@ -65,3 +65,10 @@ def bound_to(function: Any) -> Any:
     """The object of a method, in Python, C or Cython. Anything else has None."""
     is_method = isinstance(function, MethodType | BuiltinMethodType) or "method" in type(function).__name__
     return getattr(function, "__self__", None) if is_method else None
+
+
+def data_in(value: Any) -> torch.Tensor | None:
+    """The torch tensor that `value` is or wraps. A Tensor that only describes an argument of `set_inputs` has none."""
+    if isinstance(value, Tensor):
+        return None if hasattr(value, "_described") else value._data
+    return value if isinstance(value, torch.Tensor) else None

@@ -28,7 +28,6 @@ from types import (
 from typing import Any
 
 import numpy as np
-import torch
 
 from cellnet import _torch_private
 from cellnet.common import Parameter, Tensor
@@ -185,8 +184,8 @@ class ReadSet:
 
     def note(self, value: Any, label: str, in_slot: bool = False) -> None:
         """Bring `value` into reach, with nothing of it read yet."""
-        if not in_slot and isinstance(value, Tensor | torch.Tensor):
-            self.pinned.add(id(value._data if isinstance(value, Tensor) else value))
+        if not in_slot and (data := objects.data_in(value)) is not None:
+            self.pinned.add(id(data))
         if id(value) not in self._objects and value is not MISSING and not isinstance(value, _UNSEEN):
             self._objects[id(value)] = value, label
             self._do(self._visit, value, label)
@@ -289,7 +288,7 @@ class ReadSet:
             self.slot(f"the number of times that {label} got new memory", value, "_cellnet_moves", getattr)
             if not value.requires_grad:  # Sharding gives an optimizer's state other memory.
                 self.slot(f"the sharding of {label}", value, "_cellnet_sharded", getattr)
-        elif isinstance(value, Tensor):
+        elif isinstance(value, Tensor) and objects.data_in(value) is not None:
             self.whole(Wrapped, label, value)
         elif isinstance(value, type):
             self._visit_class(value)

@@ -14,6 +14,7 @@ from cellnet import _imports, _torch_private
 from cellnet.common._tracing import Untraceable
 
 MAX_PATHS = 16
+DIFFERS = "does not do the same each time that it runs"
 
 _imports.introduce(__name__)
 _library = torch.library.Library("cellnet", "FRAGMENT")
@@ -100,7 +101,7 @@ class Paths:
         turn = max(depth for depth, outcome in enumerate(self._outcomes) if not outcome)
         length = [place for place, node in enumerate(self._previous) if node.target is _BRANCH][turn] + 1
         if _outline(nodes[:length]) != _outline(self._previous[:length]):
-            raise Untraceable("does not do the same each time that it runs")
+            raise Untraceable(DIFFERS)
         return length
 
 

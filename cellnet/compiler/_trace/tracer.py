@@ -14,12 +14,13 @@ from cellnet import _config, _imports, _torch_private
 from cellnet.common import Parameter, Tensor, Type, _tracing, _tree
 from cellnet.common._tracing import InPieces, NeedsSetUp, RunFirst, Untraceable
 from cellnet.compiler._guards.check import Guards
+from cellnet.compiler._guards.objects import data_in
 from cellnet.compiler._guards.read_set import Opaque, ReadSet
 from cellnet.compiler._guards.saved_values import PLAIN, Slot, Whole
 from cellnet.compiler._support import error_sites, graph_writes, memory_overlap, quick_trace
 from cellnet.compiler._trace import branch_masking, call_arguments
 from cellnet.compiler._trace.branch_splitting import Stage, stages
-from cellnet.compiler._trace.branch_tracing import Paths
+from cellnet.compiler._trace.branch_tracing import DIFFERS, Paths
 from cellnet.compiler._trace.observer import LOGS, Observer
 from cellnet.compiler._trace.symbolic_sizes import Symbols
 from cellnet.compiler._trace.trace_cache import Scripts
@@ -62,6 +63,8 @@ class _Call:
     objects: bool
     symbols: Symbols | None
     imported: set[str]
+    #: Whether the quick ways to trace may be tried.
+    quick: bool
     suspect: str | None = None
     paths: Paths = field(default_factory=Paths)
     read_set: ReadSet = field(default_factory=ReadSet)
@@ -82,11 +85,17 @@ def trace(
     With `objects` the result may hold objects that the call builds. With `symbols` the tensors have their shapes.
     """
     imported: set[str] = set()
+    quick = symbols is None
     while True:
         # A collection's callbacks and finalizers would count as the step's side effects.
         with _imports.collection_paused():
             try:
-                return _attempt(_Call(function, arguments, tensors, objects, symbols, imported))
+                outcome = _attempt(_Call(function, arguments, tensors, objects, symbols, imported, quick))
+                if not (quick and isinstance(outcome, Refusal) and outcome.reason == DIFFERS):
+                    return outcome
+                # One path may have needed fake tensors, whose trace of the shared beginning has other nodes.
+                quick = False
+                continue
             except RunFirst as request:
                 action = request.action
             finally:
@@ -141,10 +150,10 @@ def _record(call: _Call) -> tuple[torch.fx.GraphModule, list[Slot | Whole]]:
 
     scripts = Scripts(call.function, call.tensors, call.symbols)
     # Whatever goes wrong in the quick ways, the trace on fake tensors meets it again and knows what it means.
-    if scripts:
+    if scripts and call.quick:
         with suppress(Untraceable, Exception):
             return attempt(scripts.rehearse)
-    if _config.device().type == "cpu" and not call.symbols:
+    if _config.device().type == "cpu" and call.quick:
         with suppress(Untraceable, Exception):
             return attempt(lambda function: scripts.trace(function, quick_trace.trace))
     return attempt(lambda function: scripts.trace(function, _torch_private.trace_on_fake_tensors))
@@ -229,9 +238,9 @@ def _build(call: _Call) -> Graph:
 def _replaceable_tensors(read_set: ReadSet, updated: set[int]) -> dict[int, Slot]:
     """The slots whose tensor is plain data: the only way to it, and not `updated`. Keyed by that tensor's id."""
     held = [
-        (slot.value._data if isinstance(slot.value, Tensor) else slot.value, slot)
+        (data, slot)
         for slot in read_set.slots
-        if isinstance(slot.value, Tensor | torch.Tensor)
+        if (data := data_in(slot.value)) is not None
         and not isinstance(slot.value, Parameter | torch.nn.Parameter | _tree.Tagged)
     ]
     ways = Counter(id(data) for data, _ in held)
