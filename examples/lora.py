@@ -63,6 +63,8 @@ def main() -> None:
     config = LoraConfig(task_type="CAUSAL_LM", r=8, lora_alpha=16, lora_dropout=0.1)
     adapted = get_peft_model(AutoModelForCausalLM.from_pretrained(args.model), config)
     net = WithLoss(adapted)
+    any_size = Tensor(shape=[None, None], dtype=cellnet.int64)  # So that one graph serves every length.
+    net.set_inputs(input_ids=any_size, attention_mask=any_size, labels=any_size)
     optimizer = nn.Adam(net.trainable_params(), args.lr)
     model = Model(net, optimizer=optimizer, metrics={"loss"}, accumulate_steps=2, clip_norm=1.0)
     before = model.eval(test_set)["loss"]

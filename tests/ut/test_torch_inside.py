@@ -233,3 +233,20 @@ def test_a_skipped_step_leaves_a_modules_buffers_as_they_were(each_mode):
     buffers = module.replaced, module.unsaved, module.norm.running_mean, module.norm.running_var
     assert [buffer.item() for buffer in buffers] == pytest.approx([2, 2, 0.2, 1.1])
     assert stats(step).op_by_op_calls == 0
+
+
+def test_a_step_refuses_a_modules_whole_output_for_its_loss(each_mode):
+    @dataclasses.dataclass
+    class Output:
+        loss: torch.Tensor
+        logits: torch.Tensor
+
+    class Scored(torch.nn.Linear):
+        def forward(self, x):
+            return Output((logits := super().forward(x)).square().mean(), logits)
+
+    net = nn.SequentialCell(Scored(2, 2))
+    before = net[0].weight.asnumpy().copy()
+    with pytest.raises(TypeError, match=r"with 'loss', 'logits', so .* Return only the loss"):
+        nn.TrainOneStepCell(net, nn.SGD(net.trainable_params()))(Tensor([[1.0, 2.0]]))
+    np.testing.assert_array_equal(net[0].weight.asnumpy(), before)

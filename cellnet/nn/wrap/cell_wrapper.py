@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from cellnet import _checks, _config, context, ops
 from cellnet.common import ParameterTuple, Tensor, Type, _tracing, float32
-from cellnet.common._tree import map_leaves
+from cellnet.common._tree import Fields, map_leaves
 from cellnet.communication import _progress, _world
 from cellnet.context import ParallelMode
 from cellnet.nn import _recipe
@@ -137,7 +137,7 @@ class TrainOneStepCell(Cell):
         self._parallelism: tuple[Any, ...] | None = None
 
     def construct(self, *inputs: Any) -> Any:
-        loss, grads = ops.value_and_grad(self.network, None, self.weights, sens_param=True)(*inputs, self.sens)
+        loss, grads = self._cellnet_loss_and_grads(inputs, self.sens)
         if (grads := self._cellnet_recipe.accumulated(grads, inputs)) is None:
             return loss
         grads = self._scatter(grads) if self._scatters(TrainOneStepCell) else self.grad_reducer(grads)
@@ -169,6 +169,15 @@ class TrainOneStepCell(Cell):
         if not _tracing.state.tracing:
             _progress.count_step(self._is_local)
         return super().__call__(*args, **kwargs)
+
+    def _cellnet_loss_and_grads(self, inputs: Sequence[Any], seed: Any) -> tuple[Any, Any]:
+        loss, grads = ops.value_and_grad(self.network, None, self.weights, sens_param=True)(*inputs, seed)
+        if isinstance(loss, Fields) and not all("loss" in str(name) for name in loss):
+            raise TypeError(
+                f"The network returns a torch module's whole output, with {', '.join(map(repr, loss))}, so the step "
+                "would minimize the sum of all that. Return only the loss, as in self.model(**batch).loss."
+            )
+        return loss, grads
 
     def _cellnet_clipped(self, grads: Sequence[Tensor], skip: Tensor | None = None) -> Sequence[Tensor]:
         recipe = self._cellnet_recipe

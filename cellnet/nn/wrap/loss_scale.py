@@ -87,7 +87,7 @@ class TrainOneStepWithLossScaleCell(TrainOneStepCell):
 
     def construct(self, *inputs: Any) -> tuple[Any, Tensor, Tensor]:
         scale = self.scale_sense.value()
-        loss, grads = ops.value_and_grad(self.network, None, self.weights, sens_param=True)(*inputs, scale)
+        loss, grads = self._cellnet_loss_and_grads(inputs, scale)
         grads = self._cellnet_recipe.accumulated(tuple(_grad_scale(scale, grad) for grad in grads), inputs)
         if grads is None:
             return loss, wrap(scale._data.new_zeros((), dtype=torch.bool)), scale
