@@ -258,3 +258,9 @@ def test_gelu(draw, form):
     assert check(lambda x: F.gelu(x, approximate=form).clamp(max=1), inputs, 3e-6).count("Gelu") == 2
     inputs[0][5] = math.nan
     check(lambda x: F.gelu(x, approximate=form), inputs, 3e-6)
+
+
+@draws()
+def test_gelu_after_a_convolution_in_another_layout(draw):
+    inputs = normal(draw, (2, 40, 8, 8), (48, 40, 1, 1))
+    assert "Product" in check(lambda x, weight: F.gelu(F.conv2d(x, weight)), inputs, 1e-5)

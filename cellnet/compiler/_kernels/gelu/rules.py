@@ -17,7 +17,7 @@ def own_gelu(graph: torch.fx.Graph) -> None:
     rewriter = Rewriter(graph)
 
     def gelu(node: Node, *inputs: Node, approximate: str = "none") -> None:
-        count = math.prod(shape(node))
+        count = math.prod(shape(node)) if is_float(node) else 0  # One that a layout pass made has no known shape.
         if count >= _MIN_SIZE and all(is_float(x) and x.meta["val"].is_contiguous() for x in inputs):
             function = "forward" if len(inputs) == 1 else "gradient"
             kernel = Kernel("Gelu", (count, approximate == "tanh"), function, [Result(shape(node))], inputs)
