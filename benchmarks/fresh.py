@@ -35,10 +35,19 @@ def start_times(workload: str, peers: Sequence[str], mindspore: str | None) -> R
         for name in {"compile", CACHED_JAX}.intersection(peers):
             launch(name)
         rounds = [{name: launch(name) for name in ["cellnet", *peers]} for _ in range(LAUNCHES)]
-    if not all(abs(loss - losses["cellnet"]) <= TOLERANCE for loss in losses.values()):
-        raise ChildProcessError(f"The first losses differ: {losses}")
+    _check(losses)
     warm = {name: statistics.median(seconds[name] for seconds in rounds) for name in rounds[0]}
     return {"kind": "start", "workload": workload, "cold": cold, "warm": warm}
+
+
+def first_steps(workload: str) -> Result:
+    """The seconds of the first step of cellnet and of ``torch.compile``, each with empty caches."""
+    seconds, losses = {}, {}
+    for name in ("cellnet", "compile"):
+        with tempfile.TemporaryDirectory() as cache, machine.pinned(), _started(name, cache) as process:
+            [(losses[name], seconds[name])] = process.build(workload, count=1)([0])
+    _check(losses)
+    return {"kind": "cold", "workload": workload, "seconds": seconds}
 
 
 def peak_memory(workload: str) -> Result:
@@ -53,9 +62,14 @@ def peak_memory(workload: str) -> Result:
     return {"kind": "memory", "workload": workload, "cold": cold, "warm": warm, "eager": eager}
 
 
+def _check(losses: dict[str, float]) -> None:
+    if not all(abs(loss - losses["cellnet"]) <= TOLERANCE for loss in losses.values()):
+        raise ChildProcessError(f"The first losses differ: {losses}")
+
+
 def _started(name: str, cache: str, mindspore: str | None = None) -> AbstractContextManager[child.Child]:
     environment = {**os.environ, "OMP_NUM_THREADS": "1"}
-    if name == "cellnet":
+    if name in ("cellnet", "compile"):
         # Inductor keeps its precompiled headers in the temporary folder, wherever its cache is.
         folders = {"CELLNET_CACHE_DIR": f"{cache}/cellnet", "TORCHINDUCTOR_CACHE_DIR": f"{cache}/inductor"}
         environment |= folders | {"TMPDIR": cache}

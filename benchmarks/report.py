@@ -52,6 +52,7 @@ def everything(results: list[Result]) -> str:
         "Ten times the batch": _scaled(_races(results, scale=10), usual),
         **{f"GPU, {dtype}": _on_gpu(results, dtype) for dtype in ("float32", "bfloat16")},
         **{f"Launch to first loss, {start['workload']}": _start(start) for start in of("start")},
+        "First step with empty caches, seconds": _cold(of("cold")),
         **{f"Peak memory, {memory['workload']}": _memory(memory) for memory in of("memory")},
         **{f"Memory over time, {watch['workload']} at {watch['ranks']} rank(s)": one(watch) for watch in of("watch")},
     }
@@ -157,6 +158,17 @@ def _start(start: Result) -> str:
         verdict = f"Target: {table.START_TARGET}x. Met: {_yes(speed >= table.START_TARGET)}."
         text += f"\nA warm start is {speed:.2f} times as fast as that of {LABELS.get(name, name)}. {verdict}\n"
     return text
+
+
+def _cold(starts: list[Result]) -> str:
+    rows = []
+    for start in starts:
+        own, peer = start["seconds"]["cellnet"], start["seconds"]["compile"]
+        most = table.COLD_TARGETS[start["workload"]]
+        rows.append(
+            [start["workload"], f"{own:.1f}", f"{peer:.1f}", f"{own / peer:.2f}", most, _yes(own / peer <= most)]
+        )
+    return _markdown(["Workload", "cellnet", LABELS["compile"], "Ratio", "At most", "Met"], rows)
 
 
 def _memory(memory: Result) -> str:

@@ -11,7 +11,7 @@ from benchmarks.contenders import EAGER, PEERS
 from benchmarks.workload import FAMILIES, RANDOM_CNNS, RANDOM_MLPS, REAL_SIZE, SMALL
 from cellnet.cli._run import command
 
-PARTS = ["speed", "threads", "batch", "start", "peak", "memory"]
+PARTS = ["speed", "threads", "batch", "start", "cold", "peak", "memory"]
 
 #: cellnet's speed over the fastest peer's, by workload and ranks.
 TARGETS: dict[tuple[str, int], float] = {
@@ -38,6 +38,8 @@ GPU_SCALES = {"lenet": 1, "resnet18": 8, "gpt": 8}
 GPU_TARGETS = [("lenet", EAGER, 5), *((name, PEERS, 1) for name in GPU_SCALES)]
 THREADS_TARGET = 1
 START_TARGET = 1
+#: The most time for a first step with empty caches, over that of ``torch.compile``.
+COLD_TARGETS = {"resnet18": 0.5, "mobilenet": 0.5, "gpt": 0.5, "lenet": 1}
 #: The most memory, over eager PyTorch's.
 MEMORY_TARGET = 1.2
 
@@ -75,6 +77,9 @@ class Table:
         if "start" in parts:
             starters = [name for name in peers if name != "channels-last"]
             self._once("start", "lenet", lambda: fresh.start_times("lenet", starters, self.options.mindspore))
+        if "cold" in parts:
+            for name in COLD_TARGETS:
+                self._once("cold", name, functools.partial(fresh.first_steps, name))
         if "peak" in parts:
             self._once("peak", None, lambda: {"kind": "peak", "gflops": machine.peak_gflops()})
         if "memory" in parts:

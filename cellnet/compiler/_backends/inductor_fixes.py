@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import sympy
 import torch
 from torch._inductor import cpp_builder, dependencies, scheduler
 from torch._inductor.codegen import cpp
@@ -27,6 +28,7 @@ def correct_code() -> Iterator[dict[str, Any]]:
     with (
         quoted_paths(),
         mock.patch.object(loop, "recompute_size_and_body", _keeping_order(loop.recompute_size_and_body)),
+        mock.patch.object(sympy, "simplify", _sparing_sums(sympy.simplify)),
     ):
         yield {"post_grad_custom_post_pass": _RestoreCopies()}
 
@@ -98,6 +100,16 @@ def _copy(value: Any, before: Node) -> Node:
         user.prepend(value)
         user, value = value, value.args[0]
     return copy
+
+
+def _sparing_sums(simplify: Callable[..., Any]) -> Callable[..., Any]:
+    """Inductor spends a fifth of its time on simplifying indices that are plain sums of multiples."""
+
+    def quicker(value: Any, *args: Any, **kwargs: Any) -> Any:
+        is_plain = isinstance(value, sympy.Add) and all(term.as_coeff_Mul()[1].is_Atom for term in value.args)
+        return value if is_plain else simplify(value, *args, **kwargs)
+
+    return quicker
 
 
 def _keeping_order(recompute: Callable[..., None]) -> Callable[..., None]:

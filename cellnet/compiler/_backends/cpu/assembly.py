@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from cellnet import _torch_private
+from cellnet import _imports, _torch_private
 from cellnet.compiler._backends.cpu import codegen, pieces, runner
 from cellnet.compiler._backends.cpu.codegen import Code
 from cellnet.compiler._backends.cpu.pieces import Cut, Piece, View
@@ -69,7 +69,8 @@ def _in_pieces(module: torch.fx.GraphModule, examples: list[torch.Tensor]) -> Co
 
 def _for(piece: Piece) -> disk_cache.Entry:
     examples = [torch.empty_strided(shape, strides, dtype=dtype) for shape, dtype, strides, _ in piece.examples]
-    return _written(torch.fx.GraphModule({}, piece.graph), examples, piece.length is not None)
+    with _imports.collection_paused():
+        return _written(torch.fx.GraphModule({}, piece.graph), examples, piece.length is not None)
 
 
 def _written(module: torch.fx.GraphModule, examples: list[torch.Tensor], any_length: bool = False) -> disk_cache.Entry:

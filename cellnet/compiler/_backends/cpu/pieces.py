@@ -5,6 +5,7 @@ work between two kernels of each block, and each Parameter's update. Kernels and
 view needs no code. The other operations are put into pieces in their order, so writes keep their meaning.
 """
 
+import itertools
 import math
 import operator
 from collections import defaultdict
@@ -189,7 +190,7 @@ class Cut:
         return Piece(graph, examples, sources, results, length)
 
     def _only_shape(self, nodes: list[Node], own: dict[Node, None]) -> tuple[int, ...] | None:
-        """The shape, if `nodes` treat all elements alike, of tensors in C order that have it or no axis."""
+        """The shape, if `nodes` treat all elements alike, of tensors that have no axis, or it and one order in memory."""
         values = [given for node in nodes for given in node.all_input_nodes]
         if not values or any(_is_view(given) and self._bases[given] in own for given in values):
             return None
@@ -197,13 +198,14 @@ class Cut:
         for node in nodes:
             is_of_vectors = len(shape) == 1 and node.target is aten.stack.default and len(node.args) == 1
             is_alike = torch.Tag.pointwise in node.target.tags or node.target in (aten.copy_.default, aten.all.default)  # type: ignore[union-attr]
-            is_turned = node.kwargs.get("memory_format") in (torch.channels_last, torch.channels_last_3d)
-            if not (is_alike or is_of_vectors) or is_turned or _members(node) not in ([node], []):
+            if not (is_alike or is_of_vectors) or _members(node) not in ([node], []):
                 return None
         if not all(_has_dtype_of(given, self._bases[given]) for given in values):
             return None
-        is_plain = all(layout(given).shape in ((), shape) and given.meta["val"].is_contiguous() for given in values)
-        return shape if is_plain and math.prod(shape) > 1 else None
+        if math.prod(shape) < 2 or any(layout(given).shape not in ((), shape) for given in values):
+            return None
+        orders = {_order(layout(value)) for value in [*values, *own] if layout(value).shape == shape}
+        return shape if len(orders) == 1 and None not in orders else None
 
 
 def layout(node: Node) -> Layout:
@@ -264,6 +266,13 @@ def _has_dtype_of(node: Node, base: Node) -> bool:
 
 def _is_float32(node: Any) -> bool:
     return isinstance(node, Node) and node.meta["val"].dtype == torch.float32
+
+
+def _order(how: Layout) -> tuple[int, ...] | None:
+    """The long axes from the innermost on, or None if the elements leave gaps or overlap."""
+    axes = sorted((axis for axis, size in enumerate(how.shape) if size > 1), key=how.strides.__getitem__)
+    steps = itertools.accumulate((how.shape[axis] for axis in axes), operator.mul, initial=1)
+    return tuple(axes) if all(how.strides[axis] == step for axis, step in zip(axes, steps, strict=False)) else None
 
 
 def _flat(how: Layout) -> Layout:
