@@ -70,7 +70,7 @@ class MultiLabelAccuracy(BinaryAccuracy):
 
     def update(self, *inputs: Any) -> None:
         hits = self._hits(inputs)
-        self._count(hits.all(tuple(range(1, hits.ndim))) if self.exact_match else hits.ravel())
+        self._count(np.asarray(hits.all(tuple(range(1, hits.ndim)))) if self.exact_match else hits.ravel())
 
 
 class ROCAUC(_KeptRows):

@@ -72,7 +72,7 @@ class Parameter(Tensor):
         With `slice_shape` the shape may change. An optimizer that was built before then no longer fits.
         """
         if isinstance(data, (int, float, *_tracing.SYMBOLS)):
-            self._storage.fill_(data)
+            self._storage.fill_(data)  # type: ignore[arg-type]
             return self
         value = unwrap(data)
         if value.is_floating_point() and not self._storage.is_floating_point():

@@ -32,7 +32,7 @@ class CellModule(torch.nn.Module):
         self._passing: Callable[..., Any] | None = None
 
     @property
-    def training(self) -> bool:  # type: ignore[override]
+    def training(self) -> bool:
         return self._cell.training
 
     @training.setter
@@ -77,7 +77,7 @@ def as_module(root: Any) -> Any:
     tensors: dict[int, torch.Tensor] = {}
     cells = [cell for _, cell in root.cells_and_names()]
     for cell in cells:
-        modules[id(cell)] = cell._module if cell._cellnet_stands_in else _class_for(type(cell))(cell)
+        modules[id(cell)] = cell._module if cell._cellnet_stands_in else _class_for(type(cell))(cell)  # type: ignore[arg-type]
         tensors |= {id(p): p._source for p in cell._params.values() if cell._cellnet_stands_in}
     for cell in cells:
         if not cell._cellnet_stands_in:

@@ -6,15 +6,17 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from cellnet import ops
+from cellnet import nn, ops
 from cellnet.common import _tracing
 from cellnet.common._wrapping import wrap
 from cellnet.compiler._kernels import half, launch
 from cellnet.compiler._support import cpu_info
 from cellnet.ops import _recurrence
+from tests.fuzz import compare
 from tests.rewrites import after_the_passes, check, whole_numbers, with_gradients
 from tests.ut import test_kernels
 from tests.ut.test_kernels import check_with_each_special_value, draws, pair
+from tests.ut.test_torch_inside import Holder
 
 pytestmark = pytest.mark.compiles
 draw = test_kernels.draw
@@ -264,3 +266,23 @@ def test_gelu(draw, form):
 def test_gelu_after_a_convolution_in_another_layout(draw):
     inputs = normal(draw, (2, 40, 8, 8), (48, 40, 1, 1))
     assert "Product" in check(lambda x, weight: F.gelu(F.conv2d(x, weight)), inputs, 1e-5)
+
+
+def test_wrapped_torch_modules_get_the_kernels(graph_mode):
+    class Module(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            wide, depthwise = torch.nn.Conv2d(64, 64, 3, padding=1), torch.nn.Conv2d(64, 64, 3, 4, groups=64)
+            self.images = torch.nn.Sequential(wide, torch.nn.BatchNorm2d(64), torch.nn.ReLU(inplace=True), depthwise)
+            self.lstm, self.gru = torch.nn.LSTM(64, 32), torch.nn.GRU(32, 32)
+            self.encoder = torch.nn.TransformerEncoderLayer(32, 2, 64, dropout=0)
+
+        def forward(self, x):
+            return self.encoder(self.gru(self.lstm(self.images(x).flatten(2).permute(2, 0, 1))[0])[0])
+
+    net = Holder(Module())
+    step = nn.TrainOneStepCell(net, nn.SGD(net.trainable_params())).set_train()
+    with compare.kernels_at_any_size(outcome := compare.Outcome()):
+        step(torch.randn(2, 64, 16, 16))
+    wanted = {"Winograd": 2, "Depthwise": 3, "Normalization": 3, "Recurrence": 4, "Attention": 2}
+    assert {name: outcome.kernels[name] for name in wanted} == wanted

@@ -29,7 +29,7 @@ def reported(what: str) -> Iterator[None]:
     if _config.settings.placement and _config.settings.placement.rank:
         yield
         return
-    start, ended, lines = time.monotonic(), threading.Event(), []
+    start, ended, lines = time.monotonic(), threading.Event(), list[str]()
 
     def speak() -> None:
         while not ended.wait(LATER_SECONDS if lines else FIRST_SECONDS):

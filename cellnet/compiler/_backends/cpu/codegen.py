@@ -96,7 +96,7 @@ def written(module: torch.fx.GraphModule, examples: Sequence[torch.Tensor], any_
     values = dict(zip(map(id, [*examples, *markers]), names + returned, strict=True))
     if not values.keys() >= set(map(id, results)):
         raise Unsuited("Dynamo computes a result outside Inductor's code")
-    lines = []
+    lines: list[str] = []
     for line in runner.with_results_allocated(body):
         name, _, value = line.partition(" = ")
         (lengths if value in lengths else lines).append(name if value in lengths else line)

@@ -190,7 +190,7 @@ class Cut:
         return Piece(graph, examples, sources, results, length)
 
     def _only_shape(self, nodes: list[Node], own: dict[Node, None]) -> tuple[int, ...] | None:
-        """The shape, if `nodes` treat all elements alike, of tensors that have no axis, or it and one order in memory."""
+        """The shape, if `nodes` treat all elements alike, of tensors with no axis, or with it in one order."""
         values = [given for node in nodes for given in node.all_input_nodes]
         if not values or any(_is_view(given) and self._bases[given] in own for given in values):
             return None
