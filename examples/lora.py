@@ -4,7 +4,8 @@
     python examples/lora.py --text lines.txt
 
 Each line of the file is a sample, and every tenth is held out. Without ``--text``, the samples are sentences from the
-help topics that come with Python. A batch is padded only to its own longest sample.
+help topics that come with Python. A batch is padded only to its own longest sample. Compiling takes minutes;
+for a short run, set ``CELLNET_COMPILE=0``.
 """
 
 import argparse
