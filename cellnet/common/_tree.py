@@ -33,6 +33,7 @@ class Keywords(dict[str, Any]):
 
 
 DICTS = frozenset({dict, OrderedDict, Fields, Keywords})
+_NO_ARRAYS = frozenset({Tensor, Parameter, type(None), bool, int, float})
 
 
 class Tagged(Tensor):
@@ -53,7 +54,7 @@ def with_tag_of(source: Tensor, result: Tensor) -> Tensor:
 
 def arrays_to_tensors(value: Any) -> Any:
     """`value` with a Tensor for each NumPy array. A container that holds none stays the same object."""
-    if type(value) is Tensor or type(value) is Parameter:
+    if type(value) in _NO_ARRAYS:
         return value
     if isinstance(value, np.ndarray):
         return wrap(unwrap(value))
@@ -63,6 +64,13 @@ def arrays_to_tensors(value: Any) -> Any:
         if any(new is not old for new, old in zip(converted, items, strict=True)):
             return _rebuild(value, converted)
     return value
+
+
+def tensor_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """`arrays_to_tensors` for a call. Every Cell's call comes here, and most have nothing to convert."""
+    if _NO_ARRAYS.issuperset(map(type, args)) and (not kwargs or _NO_ARRAYS.issuperset(map(type, kwargs.values()))):
+        return args, kwargs
+    return arrays_to_tensors((args, kwargs))
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:

@@ -98,6 +98,8 @@ class Counts:
 
     def changing(self, call: Signature, price: int) -> Signature | None:
         """A signature with symbols for the calls `alike`, if they are many and together have earned a compile."""
+        if sum(self._waiting.values()) < price:
+            return None
         alike = self.alike(call)
         credits = [self._waiting.get(other, 0) for other in alike]
         # The most frequent one, such as a sampler's full context, is on its way to a graph of its own.

@@ -11,7 +11,7 @@ import torch
 from cellnet import _checks, _config, _messages, context
 from cellnet.common import Parameter, ParameterTuple, Tensor, Type, _hooks, _tracing, bfloat16, float16, float32
 from cellnet.common._hooks import Hook, HookHandle
-from cellnet.common._tree import arrays_to_tensors, leaves
+from cellnet.common._tree import leaves, tensor_arguments
 from cellnet.compiler._shared import CACHES, Caches, cache_for, find_nan, locate, runs_a_cell
 from cellnet.nn import _as_module, _bprop, _hooked, _precision, _recompute, _summary
 from cellnet.nn._members import Members
@@ -86,7 +86,7 @@ class Cell(StateDict):
         raise NotImplementedError(f"{type(self).__name__} has no construct method. Define construct(self, ...).")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        args, kwargs = arrays_to_tensors((args, kwargs))
+        args, kwargs = tensor_arguments(args, kwargs)
         if not _tracing.state.inline and _config.settings.find_nan:
             return find_nan(self.cls_name, self._cellnet_run, args, kwargs)
         if _tracing.state.inline or _config.settings.mode != context.GRAPH_MODE:
