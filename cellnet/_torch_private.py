@@ -30,6 +30,7 @@ def trace_on_fake_tensors(
     """
     with _imports.collection_paused():
         importlib.import_module("torch._dynamo")
+    from torch._dispatch.python import enable_python_dispatcher
     from torch._subclasses.fake_tensor import FakeTensor
     from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
 
@@ -39,7 +40,9 @@ def trace_on_fake_tensors(
         with answering(_StandIns(mode.tracer.graph, on_call, FakeTensor, symbolic)):
             return function(*fakes)
 
-    with _fakes_silenced():
+    # Many of torch's C++ functions for shapes take only numbers. Their Python twins take symbols too.
+    has_symbols = any(isinstance(size, torch.SymInt) for example in examples for size in example.shape)
+    with _fakes_silenced(), enable_python_dispatcher() if has_symbols else nullcontext():
         return make_fx(with_stand_ins, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
 
 

@@ -40,6 +40,7 @@ def same_padding(
     """The padding before and after each axis that gives ``ceil(size / stride)`` windows. An odd cell goes after."""
     result: list[int] = []
     for size, width, step, gap in zip(image, kernel, stride, dilation, strict=True):
-        total = max(0, (-(-size // step) - 1) * step + (width - 1) * gap + 1 - size)
+        # For a size that is a symbol, `int` fixes only the remainder. Padding by a symbol takes minutes to compile.
+        total = max(0, (width - 1) * gap - int((size - 1) % step))
         result += [total // 2, total - total // 2]
     return tuple(result)

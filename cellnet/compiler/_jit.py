@@ -366,7 +366,11 @@ class GraphCache:
             return "arguments", "the arguments that are one and the same tensor changed"
         if isinstance(outcome, Refusal) and outcome.is_new:
             return f"call {self._calls}", "it changed its own state" if place.is_usable else "it needs fixed sizes"
-        return outcome.guards.first_change() or ("context", "the context changed")
+        if change := outcome.guards.first_change():
+            return change
+        if place.signature.axes and last_key[2:4] == key[2:4]:
+            return "sizes", f"the graph for many sizes does not cover {call_arguments.show(key[0][1])}"
+        return "context", "the context changed"
 
     def _warn_once(self, topic: Hashable, message: str) -> None:
         if topic not in self._warned:

@@ -41,7 +41,7 @@ class CountingLoss(nn.Cell):
 def _would_broadcast(logits: Any, labels: Any) -> bool:
     if not (isinstance(logits, Tensor) and isinstance(labels, Tensor)):
         return False
-    return logits.size > 1 and {logits.shape, labels.shape} == {(logits.size,), (logits.size, 1)}
+    return {logits.ndim, labels.ndim} == {1, 2} and logits.size == labels.size == logits.shape[0] == labels.shape[0] > 1
 
 
 def _are_classes(logits: Any, labels: Any) -> bool:

@@ -89,6 +89,8 @@ def channel_shuffle(x: Tensor, groups: int) -> Tensor:
 
 def _size(owner: str, size: Any, rank: int) -> tuple[int, ...]:
     given = [int(part) if isinstance(part, Tensor) else part for part in sizes(size)]
+    if len(given) == rank and any(isinstance(part, torch.SymInt) for part in given):
+        return tuple(given)
     return _checks.integers(owner, "size", given[0] if len(given) == 1 else given, rank)
 
 

@@ -109,7 +109,8 @@ def pad(input_x: Tensor, padding: Sequence[int], mode: str = "constant", value: 
     _checks.choice("pad", "mode", mode, ("constant", "reflect", "replicate", "circular"))
     if any(isinstance(width, tuple | list) for width in padding):
         raise TypeError(f"pad takes a flat list of widths, but got {padding}. For a pair per axis, use ops.Pad.")
-    return wrap(F.pad(unwrap(input_x), [int(width) for width in padding], mode, value))
+    widths = [width if isinstance(width, torch.SymInt) else int(width) for width in padding]
+    return wrap(F.pad(unwrap(input_x), widths, mode, value))
 
 
 def _pad_with_itself(x: Tensor, widths: Sequence[Sequence[int]], mode: Any) -> Tensor:

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import cellnet
 from cellnet import CellnetWarning, Tensor, jit, nn, ops
 from cellnet.compiler import _counts, _jit, explain, stats
-from cellnet.train import Snapshot
+from cellnet.train import Model, Snapshot
 
 pytestmark = pytest.mark.usefixtures("graph_mode")
 
@@ -149,7 +149,9 @@ def test_a_size_that_the_trace_did_not_allow_for_runs_op_by_op():
     cellnet.set_context(compile_after=100)
     function = jit(dynamic=1)(lambda x, y: (x + y).sum() * (2 if x.shape[0] > 4 else 1))
     sizes = [(3, 3), (2, 2), (5, 5), (4, 1), (4, 4)]
-    assert [function(ones(a), ones(b)).item() for a, b in sizes] == [6, 4, 20, 8, 8]
+    with explain() as report:
+        assert [function(ones(a), ones(b)).item() for a, b in sizes] == [6, 4, 20, 8, 8]
+    assert "the graph for many sizes does not cover (shape (5,)" in str(report)
     assert (stats(function).traces, stats(function).deferred_calls) == (1, 2)
     with pytest.raises(RuntimeError, match="size of tensor"):
         function(ones(3), ones(2))
@@ -186,6 +188,42 @@ def test_set_inputs_gives_the_train_step_of_a_transformer_one_graph(compiles):
     losses, counts = trained(cellnet.GRAPH_MODE, lengths)
     assert losses == pytest.approx(trained(cellnet.PYNATIVE_MODE, lengths)[0], rel=1e-4)
     assert (counts.traces, counts.compiled, counts.dynamic, counts.deferred_calls) == (1, compiles, 1, 0)
+
+
+@pytest.mark.parametrize("compiles", [False, pytest.param(True, marks=[pytest.mark.slow, pytest.mark.compiles])])
+def test_images_share_a_graph_if_they_get_the_same_padding(compiles):
+    down, pool = nn.Conv2d(1, 2, 3, stride=2), nn.MaxPool2d(3, 2, "same")
+
+    def loss(x):
+        up = ops.interpolate(pool(down(x)), x.shape[2:], mode="bilinear")
+        return ops.pad(up * x, (0, x.shape[2])).square().mean()
+
+    gradient, net = cellnet.value_and_grad(loss, None, down.weight), nn.Cell()
+    net.construct = gradient
+    net.set_inputs(Tensor(shape=[2, 1, None, None], dtype=cellnet.float32))
+    for size in (12, 16), (20, 24), (16, 16), (13, 16):
+        x = ops.randn(2, 1, *size)
+        cellnet.set_context(mode=cellnet.PYNATIVE_MODE)
+        expected = gradient(x)
+        cellnet.set_context(mode=cellnet.GRAPH_MODE, compile=compiles, compile_after=100)
+        for found, wanted in zip(net(x), expected, strict=True):
+            np.testing.assert_allclose(found.asnumpy(), wanted.asnumpy(), rtol=1e-4, atol=1e-6)
+    assert (stats(net).traces, stats(net).compiled, stats(net).deferred_calls) == (1, compiles, 1)
+
+
+def test_a_models_train_step_keeps_the_batch_and_the_length_as_symbols():
+    def weights(mode):
+        cellnet.set_context(mode=mode, compile_after=100)
+        cellnet.set_seed(0)
+        net = nn.Dense(1, 1)
+        net.set_inputs(Tensor(shape=[None, None, 1], dtype=cellnet.float32))
+        model = Model(net, nn.MSELoss(), nn.SGD(net.trainable_params()), accumulate_steps=2, clip_norm=1.0)
+        model.train(1, [(ones(size, 9 - size, 1) * size, ones(size, 9 - size, 1)) for size in range(2, 6)])
+        return [weight.item() for weight in net.trainable_params()], stats(model.train_network)
+
+    found, counts = weights(cellnet.GRAPH_MODE)
+    assert found == pytest.approx(weights(cellnet.PYNATIVE_MODE)[0])
+    assert (counts.traces, counts.dynamic, counts.deferred_calls) == (1, 1, 0)
 
 
 def test_a_tensor_without_values_only_describes_an_argument():
