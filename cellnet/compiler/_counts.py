@@ -69,6 +69,11 @@ class Counts:
         """Whether just these shapes have been traced, whatever the other arguments were."""
         return any(not place.signature.axes and place.signature.shapes == call.shapes for place in self.places)
 
+    def has_symbols(self, wanted: Signature) -> bool:
+        """Whether these symbols have been traced, whatever the other sizes were."""
+        known = (place.signature for place in self.places)
+        return any(other.outline == wanted.outline and set(wanted.axes) <= set(other.axes) for other in known)
+
     def covering(self, call: Signature) -> dict[Signature, bool]:
         """The signatures with symbols that `call` is a case of, and whether each is usable."""
         return {p.signature: p.is_usable for p in self.places if p.signature.axes and p.signature.covers(call)}

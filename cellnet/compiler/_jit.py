@@ -171,8 +171,10 @@ class GraphCache:
             if _serves(trace := self._traced(call, signature, has_earned=False), own):
                 return trace
         declared = [] if covering else self._declared(own)
-        if axes := tuple((n, axis) for n, axis in declared if own.shapes[n][axis] > 1):
-            return self._traced(call, own._replace(axes=axes), has_earned=False)
+        symbolic = own._replace(axes=tuple((n, axis) for n, axis in declared if own.shapes[n][axis] > 1))
+        # A size that was not declared, as in a short last batch, waits like any further shape.
+        if symbolic.axes and not (price and counts.has_symbols(symbolic)):
+            return self._traced(call, symbolic, has_earned=False)
         if not price or (counts.is_first() and not declared):
             return self._traced(call, own, has_earned=False)
         trace = None

@@ -226,6 +226,15 @@ def test_a_models_train_step_keeps_the_batch_and_the_length_as_symbols():
     assert (counts.traces, counts.dynamic, counts.deferred_calls) == (1, 1, 0)
 
 
+def test_a_short_last_batch_costs_no_compile_when_only_the_length_is_declared():
+    cellnet.set_context(compile_after=100)
+    net = nn.ReLU()
+    net.set_inputs(Tensor(shape=[8, None], dtype=cellnet.float32))
+    for shape in (8, 5), (8, 7), (3, 6), (8, 4), (3, 9):
+        assert net(ones(*shape)).shape == shape
+    assert (stats(net).traces, stats(net).dynamic, stats(net).deferred_calls) == (1, 1, 2)
+
+
 def test_a_tensor_without_values_only_describes_an_argument():
     described = Tensor(shape=[None, 3], dtype=cellnet.float32)
     assert (described.shape, described.dtype, described.ndim) == ((-1, 3), cellnet.float32, 2)
