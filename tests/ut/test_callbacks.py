@@ -182,9 +182,19 @@ def test_the_log_has_the_rate_the_gradients_norm_and_the_speed(each_mode, tmp_pa
 
     norms = Calls(step_end=step_end, on_eval_step_end=step_end)
     model.fit(2, batches(8), batches(10), callbacks=[norms, log])
-    assert [record["lr"] for record in log.log] == [0.5, 0.25, 0.25, 0.125]
+    assert [record["lr"] for record in log.log] == [0.5, 0.5, 0.5, 0.25]
     assert [record.get("grad_norm") for record in log.log] == [None, norms.seen[1], norms.seen[1], norms.seen[-1]]
     assert [record["samples_per_second"] for record in log.log] == [16, 4, 16, 4]
+
+
+def test_logging_the_rate_does_not_read_past_the_end_of_a_schedule(tmp_path):
+    class Table(nn.LearningRateSchedule):
+        def construct(self, step):
+            return cellnet.Tensor([0.5, 0.25])[step]
+
+    log = LogReport(tmp_path)
+    model_of(rate=Table()).train(2, batches(10), log)
+    assert [record["lr"] for record in log.log] == [0.5, 0.25]
 
 
 def test_logging_the_rate_does_not_advance_a_schedule_that_counts_its_calls(tmp_path):

@@ -103,14 +103,15 @@ class _Recorder(Callback):
 
 
 def _learning_rate(optimizer: Any) -> float | None:
-    """The first weight's rate in the next update, unless the program's own optimizer keeps it in another way."""
+    """The first weight's rate in the last update, unless the program's own optimizer keeps it in another way."""
     rate = getattr(optimizer, "learning_rate", None)
     rate = rate[0] if isinstance(rate, tuple | nn.CellList) else rate
     if isinstance(rate, nn.Cell):
         # A schedule may count its calls, and this one must not count.
         state = [(parameter, parameter.value()) for _, parameter in rate.parameters_and_names()]
         with _tracing.scope():
-            rate = copy.copy(rate)(optimizer.global_step.value()) * 1
+            # A schedule that is a table has no entry for the update after the run's last.
+            rate = copy.copy(rate)((optimizer.global_step - 1).clamp(min=0)) * 1
         for parameter, value in state:
             parameter.set_data(value)
     return float(rate) if isinstance(rate, float) or (isinstance(rate, Tensor) and rate.size == 1) else None
