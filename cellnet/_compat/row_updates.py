@@ -20,8 +20,8 @@ def check_record(owner: str, weight: Parameter, grad: Tensor) -> None:
         raise ValueError(
             f"{owner} updates only the rows of {weight.name!r} that were looked up, but its gradient has no record of "
             "them. The record lasts through grad * x, grad / x, casts, ops.clip_by_*, a + b of two such gradients and "
-            "DistributedGradReducer. Other operations lose it, and a lookup under vmap, jvp or an inner gradient has "
-            "none. To update all rows, use a Parameter with ops.Gather."
+            "DistributedGradReducer. Other operations and accumulate_steps lose it, and a lookup under vmap, jvp or "
+            "an inner gradient has none. To update all rows, use a Parameter with ops.Gather."
         )
 
 
