@@ -9,6 +9,7 @@ from torch.utils.data import BatchSampler, DistributedSampler, RandomSampler, Se
 
 from cellnet._job import launchers
 from cellnet.dataset import _feed, _loading, _resharding
+from cellnet.dataset._batching import Buckets, SizedByFunction
 from cellnet.dataset._columns import Step
 from cellnet.dataset._feed import Feed
 from cellnet.dataset._pipeline_stages import Batch, Stage
@@ -64,8 +65,12 @@ def _place(sample: Any) -> Place | None:
 
 
 def _keeping_all(stage: Stage) -> Stage:
+    if isinstance(stage, Buckets):
+        raise ValueError(
+            "Model.predict keeps the samples' order, which bucket_batch_by_length changes. Use padded_batch instead."
+        )
     stage = copy.copy(stage)
-    if isinstance(stage, Batch):
+    if isinstance(stage, Batch | SizedByFunction):
         stage._drop = False
     elif hasattr(stage, "child"):
         stage.child, stage.others = _keeping_all(stage.child), tuple(map(_keeping_all, stage.others))

@@ -32,7 +32,7 @@ class Arguments:
         self._names = [p.name for p in named]
         self._positional = [p.name for p in named if p.kind is not p.KEYWORD_ONLY]
         self._required = {p.name for p in named if p.default is p.empty}
-        self._warned = False
+        self._columns, self._warned = columns, False
         self._check_order(columns)
 
     def of(self, batch: Step, labelled: bool | None = None) -> list[Any]:
@@ -70,7 +70,8 @@ class Arguments:
             return False
         if len(batch) > len(self._names) and Parameter.VAR_POSITIONAL not in self._kinds:
             return True
-        return None if has_loss else False
+        are_inputs = bool(self._columns) and set(self._columns) == set(self._positional[: len(batch)])
+        return False if are_inputs and not (has_loss and self._named_label(self._columns)) else None
 
     def _by_name(self, batch: Named, labelled: bool) -> list[Any] | None:
         keys, inputs = batch.names, dict(zip(batch.names, batch, strict=True))

@@ -231,6 +231,7 @@ def test_an_epoch_has_the_length_that_a_sampler_or_a_stream_has_by_then():
         lambda: dataset.NumpySlicesDataset((X, Y)).batch(4, drop_remainder=True),
         lambda: dataset.NumpySlicesDataset(X, shuffle=False).shuffle(5).batch(4).map(lambda x: x),
         lambda: dataset.GeneratorDataset(lambda: iter(X), "x").batch(4),
+        lambda: dataset.NumpySlicesDataset(X).batch(lambda info: 4, drop_remainder=True),
         lambda: DataLoader(TensorDataset(torch.tensor(X), torch.tensor(Y)), 4, shuffle=True, drop_last=True),
         lambda: dataset.NumpySlicesDataset(X[:5]).batch(4, True) + dataset.NumpySlicesDataset(X[5:]).batch(4, True),
         lambda: DataLoader(X, 4, sampler=range(10), drop_last=True),
@@ -253,11 +254,19 @@ def test_predict_joins_each_of_several_outputs():
     assert (result["parts"][0].tolist(), result["parts"][1]) == (X[:, :1].tolist(), None)
 
 
-def test_predict_does_not_guess_whether_an_optional_input_is_the_labels():
-    model, data = Model(Digits(), with_labels), dataset.NumpySlicesDataset(tuple(batch_of("ab").values())).batch(1)
+@pytest.mark.parametrize("loss_fn", [with_labels, None])
+def test_predict_does_not_guess_whether_an_optional_input_is_the_labels(loss_fn):
+    model, data = Model(Digits(), loss_fn), dataset.NumpySlicesDataset(tuple(batch_of("ab").values())).batch(1)
     with pytest.raises(ValueError, match="has_labels"):
         model.predict(data)
     assert [model.predict(data, has_labels=flag).item() for flag in (True, False)] == [100, 120]
+    assert model.predict(dataset.NumpySlicesDataset(dict(batch_of("ab"))).batch(1)).item() == 120
+
+
+def test_predict_refuses_buckets_which_would_change_the_order():
+    rows = dataset.NumpySlicesDataset([[1, 1, 1], [2], [3, 3, 3]], ["ids"])
+    with pytest.raises(ValueError, match="Use padded_batch"):
+        Model(nn.Identity()).predict(rows.bucket_batch_by_length(["ids"], [2], [2, 2]))
 
 
 def test_predict_refuses_outputs_that_it_cannot_join():
