@@ -110,6 +110,15 @@ def test_batch_normalization_with_each_activation(draw, training):
     assert torch.equal(after_the_passes(function, inputs)(*inputs)[0].isnan(), function(*inputs)[0].isnan())
 
 
+@draws()
+def test_a_comparison_as_a_factor_after_batch_normalization(draw):
+    def layers(x, weight):
+        hidden = F.batch_norm(F.conv2d(x, weight, groups=4), None, None, training=True)
+        return hidden * (hidden > 0) + torch.where((hidden > 0) * (hidden < 1), hidden, 0)
+
+    assert "Normalization" in check(layers, normal(draw, (2, 4, 5, 5), (4, 1, 2, 2)), 1e-5)
+
+
 def masks(draw, batch, heads, queries, keys):
     """Ways to scale and mask scores, by name."""
     later = torch.ones(queries, keys).triu(1 + max(0, keys - queries)) > 0
@@ -175,6 +184,15 @@ def test_attention_whose_weights_or_bias_are_needed_is_left_alone():
 
     assert "Attention" not in check(returning_weights, [q, k, v], 1e-5) + check(with_a_hook, [q, k, v], 1e-5)
     assert "Attention" not in check(lambda q, k, v, bias: (q @ k.mT + bias).softmax(-1) @ v, [q, k, v, bias], 1e-5)
+
+
+def test_a_product_of_the_transposed_weights_is_not_taken_for_a_gradient():
+    def both_ways(q, k, v, narrow):
+        first, second = (q @ k.mT).softmax(-1), (k @ q.mT).softmax(-1)
+        return first @ v, first.transpose(1, 2) @ narrow, second.transpose(1, 2) @ q, second @ v
+
+    inputs = whole_numbers(*[(2, 8, 8)] * 3, (2, 8, 3))
+    torch.testing.assert_close(after_the_passes(both_ways, inputs)(*inputs), both_ways(*inputs))
 
 
 @draws("four lanes, as NEON has")
@@ -250,6 +268,19 @@ def test_half_precision_runs_on_the_float32_kernels(dtype, monkeypatch):
     assert torch.equal(ours[0], ours[0].to(dtype).float()) and ours[0].isinf().any() == (dtype == torch.float16)
     torch.testing.assert_close(ours[0], exact[0], rtol=0.02, atol=0.2)
     torch.testing.assert_close(ours[3], exact[3], rtol=0.02, atol=0.3)
+
+
+def test_half_precision_keeps_its_views_and_limits(monkeypatch):
+    monkeypatch.setattr(cpu_info, "cpu", lambda: {"vendor_id": "AuthenticAMD"})
+
+    def layers(x, matrix):
+        hidden = x.half() @ matrix.half()
+        return hidden[:, :1].expand(4, 3).cumsum(1), (hidden * 30000).nan_to_num(), hidden.view(torch.int16)
+
+    inputs = whole_numbers((4, 8), (8, 4))
+    module = after_the_passes(layers, inputs)
+    assert launch.kernels_in(module.graph)
+    torch.testing.assert_close(module(*inputs), layers(*inputs), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("form", ["none", "tanh"])

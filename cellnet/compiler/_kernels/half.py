@@ -31,6 +31,8 @@ _EXACT = {
     "view", "_unsafe_view", "t", "transpose", "permute", "expand", "select", "slice", "squeeze", "unsqueeze", "clone",
     "cat", "relu", "threshold_backward", "where", "max_pool2d_with_indices", "max_pool2d_with_indices_backward",
 }  # fmt: skip
+# Their results depend on the dtype's size or limits.
+_BY_DTYPE = (aten.view.dtype, aten.nan_to_num.default, aten.nextafter.default)
 # The bits that float32 has more, the smallest normal number, and the least number that overflows.
 _FORMATS = {torch.float16: (13, 2.0**-14, 65520.0), torch.bfloat16: (16, 0.0, math.inf)}
 
@@ -40,6 +42,7 @@ def half_in_float(graph: torch.fx.Graph) -> None:
     if any(map(values.is_half, graph.nodes)):
         listed = _HEAVY | _LIGHT | _EXACT
         targets = [node.target for node in graph.nodes if _name(node) in listed or is_element_wise(node.target)]
+        targets = [target for target in targets if target not in _BY_DTYPE]
         values.apply(dict.fromkeys(targets, values.operation) | {aten._to_copy.default: values.cast})
 
 
@@ -67,11 +70,15 @@ class _Values(Rewriter):
         halves = list(filter(self.is_half, node.all_input_nodes))
         if not (halves and (_name(node) in _HEAVY or not self._floats.keys().isdisjoint(halves))):
             return
-        is_stale_view = node in self.written and not _torch_private.gives_new_memory(node.target)
-        if is_stale_view or any(map(self.is_half, _torch_private.written_values(node.target, args, kwargs))):
+        is_view = not _torch_private.gives_new_memory(node.target)
+        writes_half = any(map(self.is_half, _torch_private.written_values(node.target, args, kwargs)))
+        if writes_half or (is_view and node in self.written):
             return
         args, kwargs = torch.fx.node.map_aggregate((args, kwargs), self._widened)
         new, exact = self.call(node.target, *args, **kwargs), _name(node) in _EXACT
+        if is_view:  # It is its own twin. No copy could have the strides of an ``expand``.
+            self._floats[node] = self._described(new, node)
+            return self.removable.add(node)
         if isinstance(node.meta["val"], Tensor):
             return self._replace(node, self._described(new, node), exact)
         new.meta = dict(node.meta)

@@ -91,6 +91,9 @@ def _take(match: Match, given: Any, **gradients: Node) -> None:
     """A second backward pass through the same attention is left to torch."""
     if gradients.keys() & match.gradients.keys() or (given and match.given not in (None, given)):
         raise _Mismatch
+    # The program's own product of the transposed weights can look like the values' gradient.
+    if any(node < match.result for node in gradients.values()) or (given and shape(given) != shape(match.result)):
+        raise _Mismatch
     match.given = given or match.given
     match.gradients |= gradients
     match.nodes += gradients.values()

@@ -20,6 +20,8 @@ OPERATORS = (
     aten.silu_backward.default, aten.hardswish.default, aten.hardswish_backward.default, aten.leaky_relu.default,
     aten.leaky_relu_backward.default, half.rounded,
 )  # fmt: skip
+#: The place of the argument that is a comparison's result. All others are floats.
+CONDITIONS = {aten.where.self: 0, aten.masked_fill.Scalar: 1}
 MOST_INPUTS, MOST_STEPS = 3, 64
 
 

@@ -154,15 +154,13 @@ class _Images(Rewriter):
         if node.target in (aten.hardtanh.default, aten.leaky_relu.default):  # A trace leaves out default values.
             args = _torch_private.arguments_by_name(node.target, args, {}).values()
         parts = []
-        for given in args:
+        for place, given in enumerate(args):
             if getattr(given, "target", None) is aten.scalar_tensor.default and is_float(given):
                 given = given.args[0]
             elif isinstance(given, Node):
-                if (
-                    shape(given) != shape(node)
-                    or given in self.written
-                    or not (self._tree(given, own) or is_float(given))
-                ):
+                is_condition = place == formulas.CONDITIONS.get(node.target)
+                has_its_type = self._tree(given, own) if is_condition else is_float(given)
+                if not has_its_type or shape(given) != shape(node) or given in self.written:
                     return None
                 given = self._tree(given, own) or given
             parts.append(given)
