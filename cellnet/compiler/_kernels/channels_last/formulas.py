@@ -21,7 +21,7 @@ OPERATORS = (
     aten.leaky_relu_backward.default, half.rounded,
 )  # fmt: skip
 #: The place of the argument that is a comparison's result. All others are floats.
-CONDITIONS = {aten.where.self: 0, aten.masked_fill.Scalar: 1}
+CONDITIONS: dict[Any, int] = {aten.where.self: 0, aten.masked_fill.Scalar: 1}
 MOST_INPUTS, MOST_STEPS = 3, 64
 
 
