@@ -13,10 +13,12 @@ from typing import Any
 
 import torch
 
-from cellnet import _checks, _messages, nn
+from cellnet import _checks, _messages, _torch_private, nn
 from cellnet.common import Tensor
 from cellnet.common._tree import arrays_to_tensors, leaves, tensors_in, with_tensors
 from cellnet.compiler._shared import NoGraph, first_line
+
+_SIZES_TRIED = 256
 
 
 class _Flat(nn.Cell):
@@ -51,7 +53,7 @@ def write(path: str, net: Callable[..., Any], inputs: Sequence[Any], dynamic_axe
     tensors = tensors_in(inputs)
     axes = _axes(dynamic_axes, cells, tensors[0])
     with flat._cellnet_evaluating(), _quietly():
-        program, ranges = _converted(flat, list(named), tensors, axes)
+        program, exported = _converted(flat, list(named), tensors, axes)
     graph = program.model.graph
     symbols = {
         axis: [str(v.shape[axis]) for v in graph.inputs if axis < len(v.shape) and not str(v.shape[axis]).isdigit()]
@@ -64,14 +66,21 @@ def write(path: str, net: Callable[..., Any], inputs: Sequence[Any], dynamic_axe
             "number in reshape. If the batch is on another axis, name that in dynamic_axes; to export these sizes "
             "alone, pass dynamic_axes=()"
         )
-    for symbol, bounds in ranges.items():
+    is_bounded = False
+    for symbol, bounds in exported.range_constraints.items():
         axis = next((axis for axis in axes if str(symbol) in symbols[axis]), None)
         if axis is not None and (bounds.lower > 2 or bounds.upper < sys.maxsize):
+            is_bounded = True
             highest = f"to {bounds.upper}" if bounds.upper < sys.maxsize else "up"
             _messages.warn(
                 f"The network's code depends on the size of axis {axis}, so {path} holds only for sizes from "
                 f"{bounds.lower} {highest}. An ONNX runtime does not check that."
             )
+    if not is_bounded and (sizes := _sizes_left_out(exported)):
+        _messages.warn(
+            f"The network's code depends on a changing size, as in `if length % 8`, so {path} does not hold for all "
+            f"sizes: not for {sizes}, for example. An ONNX runtime does not check that."
+        )
     _rename(graph, symbols)
     _save(program, path)
 
@@ -120,13 +129,22 @@ def _converted(flat: _Flat, names: list[str], tensors: list[torch.Tensor], axes:
         exported = torch.export.export(flat.to_torch(), examples, dynamic_shapes=(dynamic,), strict=False)
         outputs = [f"{name}_out" if name in names else name for name in flat.output_names]
         program = torch.onnx.export(exported, input_names=names, output_names=outputs, dynamo=True, verbose=False)
-        return program, exported.range_constraints
+        return program, exported
     except Exception as error:
         reason = error
         while reason.__cause__ and isinstance(reason.__cause__, Exception):
             reason = reason.__cause__
         advice = " If a size of 1 is no batch's, give an example with two samples" if ones else ""
         raise NoGraph(f"torch's exporter fails ({first_line(reason)}).{advice}".removesuffix(".")) from error
+
+
+def _sizes_left_out(exported: Any) -> str:
+    """Values of the changing sizes, near the example's, for which the traced code would have gone another way."""
+    values = (node.meta.get("val") for node in exported.graph.find_nodes(op="placeholder"))
+    symbols = [size for value in values for size in getattr(value, "shape", ()) if _torch_private.is_symbol(size)]
+    holds = _torch_private.assumptions_about(symbols)
+    tried = ([_torch_private.example_of(size) + more for size in symbols] for more in range(1, _SIZES_TRIED))
+    return next((" and ".join(map(str, dict.fromkeys(sizes))) for sizes in tried if not holds(sizes)), "")
 
 
 def _rename(graph: Any, symbols: dict[int, list[str]]) -> None:

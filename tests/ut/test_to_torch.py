@@ -182,6 +182,14 @@ def test_onnx_runtime_gives_our_outputs_at_other_batch_sizes(case, tmp_path):
             np.testing.assert_allclose(theirs, ours.asnumpy(), rtol=0, atol=1e-4)
 
 
+def test_export_warns_of_a_branch_on_a_size_that_is_no_range(tmp_path):
+    pytest.importorskip("onnxscript")
+    with pytest.warns(cellnet.CellnetWarning, match="does not hold for all sizes: not for 8,"):
+        cellnet.export(
+            lambda x: x * 2 if x.shape[0] % 4 else x + 1, randn(5), file_name=tmp_path / "f", file_format="ONNX"
+        )
+
+
 def test_a_function_exports_with_named_values_and_chosen_axes(tmp_path):
     pytest.importorskip("onnxscript")
 
