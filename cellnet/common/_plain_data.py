@@ -10,9 +10,11 @@ import torch
 from cellnet import _config
 from cellnet.common import Parameter, Tensor
 from cellnet.common._wrapping import wrap
+from cellnet.common.tensor import _Placeholder
 
 Tensors = dict[str, torch.Tensor]
 
+_NOT_DATA = (Parameter, torch.nn.Parameter, _Placeholder)
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 
 
@@ -40,7 +42,7 @@ def encode(value: Any, path: str, tensors: Tensors) -> Any:
             return {"number": value.item(), "dtype": value.dtype.name}
         tensors[path] = torch.from_numpy(np.array(value, value.dtype.newbyteorder("="), order="C"))
         return {"array": path}
-    if isinstance(value, Tensor | torch.Tensor) and not isinstance(value, Parameter | torch.nn.Parameter):
+    if isinstance(value, Tensor | torch.Tensor) and not isinstance(value, _NOT_DATA):
         data = value._data if isinstance(value, Tensor) else value
         tensors[path] = copy(data)
         return {"Tensor" if isinstance(value, Tensor) else "torch": path, "cpu": data.is_cpu}

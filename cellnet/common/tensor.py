@@ -288,6 +288,9 @@ class _Placeholder(Tensor):
     def _data(self) -> torch.Tensor:  # type: ignore[override]
         raise ValueError(f"{self!r} has no values: it only describes an argument, for set_inputs. Pass real data.")
 
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return object.__new__, (_Placeholder,), (None, {"_described": self._described})
+
     def __repr__(self) -> str:
         return f"Tensor(shape={list(self.shape)}, dtype={self.dtype})"
 

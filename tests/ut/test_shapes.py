@@ -1,5 +1,6 @@
 """Which shapes get a graph, and when."""
 
+import copy
 import gc
 import json
 import shutil
@@ -244,6 +245,17 @@ def test_a_tensor_without_values_only_describes_an_argument():
     net = nn.ReLU()
     net.set_inputs(Tensor(shape=[None, 1], dtype=cellnet.float32))
     assert ways(net, [1, 2, 3]) == ".dd"
+
+
+def test_a_cell_that_holds_a_tensor_without_values_can_be_copied_and_kept_in_a_snapshot(tmp_path):
+    net = nn.ReLU()
+    net.described = Tensor(shape=[None, 1], dtype=cellnet.float32)
+    net.set_inputs(net.described)
+    assert ways(copy.deepcopy(net), [2, 3]) == "dd"
+    for has_saved in False, True:
+        with Snapshot(tmp_path) as snapshot:
+            assert snapshot.resume(net=net) == has_saved
+            snapshot.save()
 
 
 def test_a_cell_may_read_a_tensor_without_values_and_pad_a_changing_size():
