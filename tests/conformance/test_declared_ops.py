@@ -19,7 +19,7 @@ ELEMENTWISE = [name for name in SAMPLES if OPS[name].domain]
 RECORD = "Record it: python -m tests.conformance.update --record <python with mindspore>"
 
 OTHER_FLOATS = (cellnet.float64, cellnet.float16, cellnet.bfloat16)
-SHAPE_FROM_VALUES = ("argwhere", "masked_select", "nonzero", "unique", "unique_consecutive")
+SHAPE_FROM_VALUES = ("argwhere", "fold", "masked_select", "nonzero", "unique", "unique_consecutive")
 
 #: The relative and the absolute tolerance.
 TOLERANCES = {"Float64": (1e-4, 1e-5), "Float32": (1e-4, 1e-5), "Float16": (4e-3, 4e-3), "BFloat16": (3e-2, 3e-2)}

@@ -59,6 +59,7 @@ def groups(weights):
 
 
 SLICED = {
+    "Adadelta": lambda w: nn.Adadelta(w, epsilon=1e-3),
     "Adagrad": lambda w: nn.Adagrad(w, learning_rate=0.1, weight_decay=0.1),
     "Adam": lambda w: nn.Adam(groups(w), [0.05, 0.02], use_amsgrad=True, use_nesterov=True, loss_scale=4.0),
     "AdaMax": lambda w: nn.AdaMax(w, 0.05),

@@ -156,7 +156,7 @@ def fail(*_):
     [
         ([(codegen, "_function", lambda tree: (_ for _ in ()).throw(KeyError("call")))], "torch.compile", "'call'"),
         ([(pipeline, "optimized", fail)], "torch.compile", "ImportError: cannot import name 'moved'"),
-        ([(assembly, "finished", fail), (torch_compile, "_compiled", fail)], "traced", "cannot import name 'moved'"),
+        ([(assembly, "finished", fail), (torch_compile, "compiled", fail)], "traced", "cannot import name 'moved'"),
     ],
     ids=["Inductor's code has changed", "a pass fails", "a name has moved"],
 )

@@ -161,7 +161,7 @@ def test_mistake_gives_an_error_that_names_it(mistake, error, message):
         (nn, "Dens", "cellnet lacks nn.Dens. Did you mean 'Dense'"),
         (ops, "ReduceStd", "cellnet lacks ops.ReduceStd. Did you mean 'Reduce"),
         (ops.operations, "Matmul", "cellnet lacks ops.operations.Matmul. Did you mean 'MatMul'"),
-        (ops.functional, "cummax", "cellnet lacks ops.functional.cummax"),
+        (ops.functional, "cummean", "cellnet lacks ops.functional.cummean"),
         (Tensor(1), "as_numpy", "cellnet lacks Tensor.as_numpy. Did you mean 'asnumpy'"),
     ],
     ids=["top", "nn", "ops", "operations", "functional", "Tensor"],
