@@ -85,11 +85,16 @@ INLINE Vector filled(float value) { return value - Vector{}; }
 INLINE Vector relu(Vector x) { return x < 0 ? Vector{} : x; }
 INLINE Vector relu_gradient(Vector gradient, Vector output) { return output <= 0 ? Vector{} : gradient; }
 
+template <int... I> INLINE Mask counting(std::integer_sequence<int, I...>) { return Mask{I...}; }
+INLINE Mask counting() { return counting(std::make_integer_sequence<int, LANES>()); }
+
 // The first `count` lanes, and zeros. These touch no memory past them.
 INLINE Vector load(const float* from, int count) {
   if (count >= LANES) return *(const Vector*)from;
 #if LANES == 16
   return __builtin_ia32_loadups512_mask(from, Vector{}, (1 << count) - 1);
+#elif LANES == 8
+  return __builtin_ia32_maskloadps256((const Vector*)from, counting() < count);
 #else
   Vector value = {};
   std::memcpy(&value, from, 4 * count);
@@ -103,14 +108,11 @@ INLINE void store(float* to, Vector value, int count) {
 #if LANES == 16
     __builtin_ia32_storeups512_mask(to, value, (1 << count) - 1);
 #else
-    Vector copy = value;
-    std::memcpy(to, &copy, 4 * count);
+    // With memcpy, the compiler would keep the sum that gave `value` in memory throughout its loop.
+    UNROLLED(i, LANES - 1) if (i < count) to[i] = value[i];
 #endif
   }
 }
-
-template <int... I> INLINE Mask counting(std::integer_sequence<int, I...>) { return Mask{I...}; }
-INLINE Mask counting() { return counting(std::make_integer_sequence<int, LANES>()); }
 
 INLINE Vector first_lanes(Vector value, int count) { return counting() < count ? value : Vector{}; }
 
