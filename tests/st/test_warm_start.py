@@ -51,7 +51,7 @@ def test_a_warm_start_skips_the_compiler_but_never_serves_a_stale_or_damaged_ste
     run(PROGRAM.replace("* FACTOR", "+ FACTOR"), [5, 3.75], warm=False)
     # A rate is a tensor, and so no part of the graph.
     run(PROGRAM.replace("0.25", "0.5"), [6, -4], warm=True)
-    for entry in (tmp_path / "built").iterdir():
+    for entry in (tmp_path / "built").glob("*.zip"):
         content = bytearray(entry.read_bytes())
         content[60] ^= 1
         entry.write_bytes(content)
