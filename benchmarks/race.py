@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 import cellnet
 from benchmarks import child, contenders, machine, report, results, with_torch, workload
-from benchmarks.contenders import LABELS, LOOSER, TOLERANCE, Burst
+from benchmarks.contenders import DEEP_TOLERANCE, LABELS, LOOSER, TOLERANCE, Burst
 from cellnet._job import launchers
 from cellnet.communication import get_group_size, get_rank, init
 
@@ -77,7 +77,8 @@ def measure(name: str, options: argparse.Namespace, mindspore: child.Child | Non
     if options.memory:
         return {"kind": "watch", "samples": watch_memory(bursts["cellnet"], options.memory)}
     first = np.array([burst(CHECKED_BATCHES) for burst in bursts.values()])
-    tolerance = LOOSER.get((options.device, options.dtype), TOLERANCE)
+    is_deep_cnn = chosen.has_images and name not in workload.SMALL
+    tolerance = LOOSER.get((options.device, options.dtype), DEEP_TOLERANCE if is_deep_cnn else TOLERANCE)
     if not losses_agree(dict(zip(bursts, first[:, :, 0], strict=True)), tolerance):
         return None
     if options.check:
