@@ -76,7 +76,8 @@ def images(draw, channels):
 
 @pytest.mark.parametrize("outputs", [range(1, 8), range(14, 70)], ids=["few channels", "many channels"])
 @draws("two threads")
-def test_convolutions_with_their_epilogues(draw, outputs):
+def test_convolutions_with_their_epilogues(draw, outputs, monkeypatch):
+    monkeypatch.setenv("CELLNET_DISABLE_PASSES", "winograd")  # It would take the widest layers.
     x, window, count = images(draw, draw.randint(1, 12)), pair(draw, 1, 5), draw.choice(outputs)
     stride, padding = pair(draw, 1, 3), pair(draw, 0, 3)
     weights = whole_numbers((count, x.shape[1], *window), count, (count, count, 3, 3))
