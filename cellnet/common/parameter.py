@@ -57,7 +57,8 @@ class Parameter(Tensor):
         parallel_optimizer: bool = True,
     ) -> None:
         _tracing.refuse("creates a Parameter")
-        value = Tensor(default_input, torch.int32 if type(default_input) is int else None)
+        dtype = torch.int32 if type(default_input) is int else None
+        value = default_input if type(default_input) is Tensor else Tensor(default_input, dtype)
         if value._data.is_complex():
             raise NotImplementedError("A complex Parameter is not implemented. Hold its two parts as real ones.")
         self._storage = self._data = value._data.detach().clone(memory_format=torch.contiguous_format)
@@ -135,7 +136,10 @@ class Parameter(Tensor):
 
     def clone(self, init: Any = "same") -> "Parameter":
         """A new Parameter like this one, with the same values or those of the initializer `init`."""
-        value = self if isinstance(init, str) and init == "same" else initializer(init, self.shape, self.dtype)
+        if isinstance(init, str) and init == "zeros":  # A whole array would pass through float64.
+            value = Tensor.from_torch(initializer(init, (), self.dtype)._data.expand(self.shape))
+        else:
+            value = self if isinstance(init, str) and init == "same" else initializer(init, self.shape, self.dtype)
         return Parameter(value, self.name, self.requires_grad, self.layerwise_parallel, self.parallel_optimizer)
 
     def _slice(self, data: torch.Tensor, storage: torch.Tensor) -> "Parameter":
