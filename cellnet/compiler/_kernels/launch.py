@@ -132,7 +132,8 @@ def load_library(content: bytes) -> ctypes.CDLL:
 def _flags(threads: int) -> list[str]:
     # Apple's compiler has no OpenMP.
     threads = 1 if sys.platform == "darwin" else threads
-    flags = ["-std=c++17", "-O2", "-ffp-contract=fast", "-fvisibility=hidden", "-shared", "-fPIC", *_TARGET_FLAGS]
+    flags = ["-std=c++17", "-O2", "-ffp-contract=fast", "-fno-exceptions", "-fvisibility=hidden", "-shared", "-fPIC"]
+    flags += _TARGET_FLAGS
     return [*flags, f"-DLANES={LANES}", f"-DREGISTERS={_REGISTERS}", f"-DTHREADS={threads}"] + ["-fopenmp"] * (
         threads > 1
     )

@@ -49,7 +49,8 @@ def _library(code: Code) -> disk_cache.Entry:
 
 def _code(request: Request, module: torch.fx.GraphModule) -> Code:
     examples = [torch.empty_strided(data.shape, data.stride(), dtype=data.dtype) for data in request.inputs]
-    with suppress(Exception):  # A fault that is not the cut's comes again with the whole graph.
+    # A fault that is not the cut's comes again with the whole graph.
+    with suppress(Exception), _imports.collection_paused():
         if len(module.graph.nodes) > LEAST_SAVING and (code := _in_pieces(module, examples)):
             return code
     key = disk_cache.key("whole", request.key, request.with_passes)
@@ -69,8 +70,7 @@ def _in_pieces(module: torch.fx.GraphModule, examples: list[torch.Tensor]) -> Co
 
 def _for(piece: Piece) -> disk_cache.Entry:
     examples = [torch.empty_strided(shape, strides, dtype=dtype) for shape, dtype, strides, _ in piece.examples]
-    with _imports.collection_paused():
-        return _written(torch.fx.GraphModule({}, piece.graph), examples, piece.length is not None)
+    return _written(torch.fx.GraphModule({}, piece.graph), examples, piece.length is not None)
 
 
 def _written(module: torch.fx.GraphModule, examples: list[torch.Tensor], any_length: bool = False) -> disk_cache.Entry:
