@@ -27,7 +27,7 @@ EAGER = ["eager", "channels-last"]
 
 #: By how much two contenders' losses may differ.
 TOLERANCE = 1e-4
-#: The same for deep CNNs. Rounding flips some ReLUs, so that eager PyTorch's two layouts differ by up to 6e-4.
+#: The same for deep CNNs. Rounding flips some ReLUs, so that eager PyTorch's two layouts differ by up to 8e-4.
 DEEP_TOLERANCE = 2e-3
 #: The same where operands are rounded: to TF32 in a GPU's convolutions, or to half precision.
 LOOSER = {("gpu", "float32"): 1e-2} | dict.fromkeys(itertools.product(("cpu", "gpu"), ("bfloat16", "float16")), 1e-1)
