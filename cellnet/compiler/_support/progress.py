@@ -1,9 +1,10 @@
 """Tells the user on rank 0 about a compile that takes long."""
 
+import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from cellnet import _config, _messages
 from cellnet.compiler._support import disk_cache
@@ -36,7 +37,7 @@ def reported(what: str) -> Iterator[None]:
             far = f"{_pieces.count(True)} of {_pieces.count(None)} pieces, " * bool(_pieces)
             later = " The next run will find it in the cache." * (not lines and disk_cache.is_on())
             lines.append(f"Compiling {what}: {far}{time.monotonic() - start:.0f} s.{later}")
-            _messages.report(lines[-1])
+            _say(lines[-1])
 
     speaker = threading.Thread(target=speak, name="cellnet progress", daemon=True)
     speaker.start()
@@ -46,4 +47,11 @@ def reported(what: str) -> Iterator[None]:
         ended.set()
         speaker.join()
     if lines:
-        _messages.report(f"Compiled {what} in {time.monotonic() - start:.0f} s.")
+        _say(f"Compiled {what} in {time.monotonic() - start:.0f} s.")
+
+
+def _say(line: str) -> None:
+    """A progress bar makes way for the line."""
+    bars = getattr(sys.modules.get("tqdm"), "tqdm", None)
+    with bars.external_write_mode(sys.stderr) if bars else nullcontext():
+        _messages.report(line)
