@@ -157,7 +157,8 @@ def check_in_one_graph(names, gradients, dtype=cellnet.float32, layout=lambda te
     calls = {}
     for name in names:
         for label, sample, expected in recorded(name, "float32")[:1] or recorded(name)[:1]:
-            if name not in SHAPE_FROM_VALUES and (has_floats(sample) or dtype is cellnet.float32):
+            is_comparable = has_floats(sample) and not op_samples.differs(name, f"{label} as {dtype}")
+            if name not in SHAPE_FROM_VALUES and (is_comparable or dtype is cellnet.float32):
                 expected = expected if gradients else {"outputs": expected["outputs"]}
                 calls[f"{name} ({label})"] = OPS[name].function, sample, rounded(expected, dtype)
 

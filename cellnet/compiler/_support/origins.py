@@ -7,8 +7,9 @@ import site
 import sys
 import sysconfig
 import time
+import traceback
 import uuid
-from types import BuiltinFunctionType, ClassMethodDescriptorType, ModuleType
+from types import BuiltinFunctionType, ClassMethodDescriptorType, FrameType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,13 @@ _PREFIXES = (
 def origin(filename: str) -> Origin:
     """Whose code the file holds."""
     return next((kind for prefix, kind in _PREFIXES if filename.startswith(prefix)), Origin.USER)
+
+
+def is_in_a_library(frame: FrameType) -> bool:
+    """Whether the innermost code outside the machinery, from `frame` on, is of a package that the program brings."""
+    files = (outer.f_code.co_filename for outer, _ in traceback.walk_stack(frame))
+    name = next((name for name in files if origin(name) is not Origin.MACHINERY), "")
+    return origin(name) is Origin.USER and not {"site-packages", "dist-packages"}.isdisjoint(name.split(os.sep))
 
 
 def origin_of_module(module: ModuleType | None) -> Origin:

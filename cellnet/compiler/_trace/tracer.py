@@ -1,6 +1,7 @@
 """Turns one call of a function into a graph, or finds why it cannot be one."""
 
 import gc
+import sys
 import traceback
 from collections import Counter
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from cellnet.compiler._guards.check import Guards
 from cellnet.compiler._guards.objects import data_in
 from cellnet.compiler._guards.read_set import Opaque, ReadSet
 from cellnet.compiler._guards.saved_values import PLAIN, Slot, Whole
-from cellnet.compiler._support import error_sites, graph_writes, memory_overlap, quick_trace
+from cellnet.compiler._support import error_sites, graph_writes, memory_overlap, origins, quick_trace
 from cellnet.compiler._trace import branch_masking, call_arguments
 from cellnet.compiler._trace.branch_splitting import Stage, stages
 from cellnet.compiler._trace.branch_tracing import DIFFERS, Paths
@@ -165,7 +166,14 @@ def _run_observed(call: _Call, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         call.read_set.note(value, f"argument {position}")
         if type(value) in (list, tuple, dict):
             call.read_set.release(value)
-    observer = Observer(call.read_set, call.paths.decide, call.imported, call.suspect)
+
+    def decide(flag: torch.Tensor) -> bool:
+        # A library such as transformers leaves out its branches on values when it sees fake tensors.
+        if isinstance(flag, _torch_private.Hollow) and origins.is_in_a_library(sys._getframe()):
+            raise Untraceable("branches inside a library")
+        return call.paths.decide(flag)
+
+    observer = Observer(call.read_set, decide, call.imported, call.suspect)
     with observer.watching(), _tracing.with_symbols(call.symbols is not None):
         result = call.function(*args, **kwargs)
     call.culprit = observer.culprit
